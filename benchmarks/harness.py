@@ -1,0 +1,65 @@
+"""What every benchmark shares: its arguments, a resumable record of results, and tables."""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+
+
+def parser(description):
+    """Return a parser that already has `--data`, `--quick` and `--results`."""
+    arguments = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    arguments.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get("DEEPKERNELS_DATA", "data"),
+        help="folder of data sets (default: $DEEPKERNELS_DATA, or ./data)",
+    )
+    arguments.add_argument("--quick", action="store_true", help="a small run, to check the script")
+    arguments.add_argument(
+        "--results",
+        type=Path,
+        default=Path(__file__).parent / "results",
+        help="folder of finished results; delete a file there to measure it again",
+    )
+    return arguments
+
+
+class Record:
+    """Finished results, one JSON line each, so that a stopped benchmark goes on where it was."""
+
+    def __init__(self, options, name):
+        options.results.mkdir(parents=True, exist_ok=True)
+        self.path = options.results / f"{name}{'-quick' if options.quick else ''}.jsonl"
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        self.done = dict(json.loads(line) for line in lines)
+
+    def get(self, key, measure, *arguments):
+        """Return the result stored under `key`, calling `measure(*arguments)` if there is none."""
+        if key not in self.done:
+            self.done[key] = measure(*arguments)
+            with self.path.open("a") as file:
+                file.write(json.dumps([key, self.done[key]]) + "\n")
+        return self.done[key]
+
+
+def timed(function, *arguments, **keywords):
+    """Return the function's result and the seconds that it took."""
+    start = time.perf_counter()
+    result = function(*arguments, **keywords)
+    return result, time.perf_counter() - start
+
+
+def best_time(function, repeats):
+    """Return the least time of several calls: the one that other processes disturbed least."""
+    return min(timed(function)[1] for _ in range(repeats))
+
+
+def show(title, header, rows):
+    """Print a Markdown table."""
+    print(f"\n{title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(str(cell) for cell in row) + " |", flush=True)

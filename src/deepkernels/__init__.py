@@ -1,0 +1,44 @@
+"""Neural tangent kernels and convolutional kernel networks for small data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    pass
+
+# Each name is imported on first use, so that `--help` is instant and extras stay optional.
+_HOMES = {
+    "Architecture": "architectures",
+    "AveragePool": "architectures",
+    "Exponential": "architectures",
+    "GaussianPool": "architectures",
+    "GlobalPool": "architectures",
+    "Layer": "architectures",
+    "ReLU": "architectures",
+    "ConvKernel": "kernels.conv",
+    "DenseKernel": "kernels.dense",
+    "KernelClassifier": "estimators.classifier",
+    "KernelRegressor": "estimators.regressor",
+    "NTKClassifier": "tables.classifier",
+    "NTKRegressor": "tables.regressor",
+    "ImageClassifier": "images.classifier",
+    "read_table": "io.tables",
+    "load": "persistence",
+    "save": "persistence",
+    "DataWarning": "runtime.errors",
+    "InputError": "runtime.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "architectures":
+        return import_module(f"{__name__}.architectures")
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "architectures", "__version__"])

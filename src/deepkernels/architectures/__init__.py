@@ -1,0 +1,21 @@
+"""Immutable descriptions of networks, shared by the exact kernels and the CKNs."""
+
+from deepkernels.architectures.activations import Exponential, ReLU
+from deepkernels.architectures.layers import Architecture, Layer
+from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool
+from deepkernels.architectures.presets import ckn, cntk, myrtle, supervised_ckn, unsupervised_ckn
+
+__all__ = [
+    "Architecture",
+    "AveragePool",
+    "Exponential",
+    "GaussianPool",
+    "GlobalPool",
+    "Layer",
+    "ReLU",
+    "ckn",
+    "cntk",
+    "myrtle",
+    "supervised_ckn",
+    "unsupervised_ckn",
+]

@@ -1,0 +1,1 @@
+"""Any kernel with any solver, as scikit-learn estimators."""

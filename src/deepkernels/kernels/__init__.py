@@ -1,0 +1,1 @@
+"""Exact kernels: the public classes, their tiling, and the compiled loops."""

@@ -1,0 +1,1 @@
+"""Ridge, SVM, Nystrom and calibration: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The self-tuning estimators for raw tables."""
