@@ -6,6 +6,8 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
+
 
 def parser(description):
     """Return a parser that already has `--data`, `--quick` and `--results`."""
@@ -45,6 +47,15 @@ class Record:
                 file.write(json.dumps([key, self.done[key]]) + "\n")
         return self.done[key]
 
+    def array(self, key, compute, *arguments):
+        """Like `get`, for an array, which goes in a file of its own."""
+        path = self.path.with_name(f"{self.path.stem}-{key}.npy")
+        if not path.exists():
+            partial = path.with_suffix(".partial.npy")
+            np.save(partial, compute(*arguments))
+            partial.replace(path)
+        return np.load(path)
+
 
 def timed(function, *arguments, **keywords):
     """Return the function's result and the seconds that it took."""
@@ -63,3 +74,9 @@ def show(title, header, rows):
     print(f"\n{title}\n")
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(str(cell) for cell in row) + " |", flush=True)
+
+
+def mean_and_spread(values, digits=1):
+    """Return "mean ± standard deviation", or the value itself if there is only one."""
+    spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.{digits}f}{spread}"

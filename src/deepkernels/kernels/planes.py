@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from deepkernels.kernels import formulas
-from deepkernels.kernels.formulas import Constants
+from deepkernels.kernels.formulas import POSITIVE_RELU, RELU, Constants
 from deepkernels.kernels.jit import inlined, inner
 from deepkernels.kernels.simd import Vector, load, store, zero_below, zero_for
 from deepkernels.runtime.arrays import Array
@@ -54,7 +54,8 @@ def _sweep(
 ) -> None:
     """Apply the activation, after a 3 x 3 window if `sliding`, and write the result one row up.
 
-    The row above is free once the window has passed it, so a plane needs no second copy.
+    The row above is free once the window has passed it, so a plane needs no second copy. Each row
+    takes two loops: in one, the chain of dependent operations is too long for the CPU to overlap.
     """
     at, stride, height, width = plane
     constants = _constants_for(nngp)
@@ -64,7 +65,7 @@ def _sweep(
         if sliding:
             middle, tangent_middle = _column(nngp, at, stride), _column(ntk, at, stride)
         for column in range(width):
-            here, p, q = at + column, x_at + 2 * column, y_at + 2 * column
+            here = at + column
             if sliding:
                 right = _column(nngp, here + 1, stride)
                 tangent_right = _column(ntk, here + 1, stride)
@@ -74,12 +75,17 @@ def _sweep(
                 tangent_left, tangent_middle = tangent_middle, tangent_right
             else:
                 total, tangent_total = load(nngp, here), load(ntk, here)
-            cosine = total * (load(x, p + 1) * load(y, q + 1))
-            value, slope = _activate(activation, cosine, alpha, constants)
-            covariance = value * (load(x, p) * load(y, q))
-            store(nngp, here - stride, covariance)
+            inverses = load(x, x_at + 2 * column + 1) * load(y, y_at + 2 * column + 1)
+            store(nngp, here - stride, total * inverses)
             if tangent:
-                store(ntk, here - stride, tangent_total * scale * slope + covariance)
+                store(ntk, here - stride, tangent_total * scale)
+        for column in range(width):
+            above = at - stride + column
+            value, slope = _activate(activation, load(nngp, above), alpha, constants)
+            covariance = value * (load(x, x_at + 2 * column) * load(y, y_at + 2 * column))
+            if tangent:
+                store(ntk, above, load(ntk, above) * slope + covariance)
+            store(nngp, above, covariance)
         at += stride
         x_at += 2 * map_width
         y_at += 2 * map_width
@@ -142,5 +148,18 @@ def apply_layer(
         sum_patches(nngp, spare, plane, layer.patch, layer.margin)
         if tangent:
             sum_patches(ntk, spare, plane, layer.patch, layer.margin)
-    _sweep(nngp, ntk, result, layer, x, x_at, y, y_at, layer.activation, tangent, sliding)
+    # Constant flags give each usual case a copy of the sweep whose loops have no branches. They
+    # are cast because Numba would type the sweep again for each literal.
+    arguments = (nngp, ntk, result, layer, x, x_at, y, y_at)
+    yes, no = bool(1), bool(0)
+    if not sliding:
+        _sweep(*arguments, layer.activation, tangent, no)
+    elif layer.activation == POSITIVE_RELU and tangent:
+        _sweep(*arguments, int(POSITIVE_RELU), yes, yes)
+    elif layer.activation == POSITIVE_RELU:
+        _sweep(*arguments, int(POSITIVE_RELU), no, yes)
+    elif layer.activation == RELU and not tangent:
+        _sweep(*arguments, int(RELU), no, yes)
+    else:
+        _sweep(*arguments, layer.activation, tangent, yes)
     return (at - stride, stride, height - lost, width - lost)

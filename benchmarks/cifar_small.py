@@ -1,0 +1,107 @@
+"""Table 2 of Arora et al.: CNTKs, Myrtle-10 and ResNet-34 on a few CIFAR-10 images.
+
+One kernel matrix is computed for a pool of training images, and each repeat subsamples it. As in
+the authors' program, channels are standardised, labels are 0.9 and -0.1, and there is no ridge.
+Whether their `fix` flag was on is decided on training images that are held out.
+"""
+
+import loaders
+import numpy as np
+from harness import Record, mean_and_spread, parser, show, timed
+
+import deepkernels as dk
+
+DEPTHS = [5, 8, 11, 14]
+PARTS = ["cntk", "myrtle", "resnet", "sketch"]
+ROWS_IN_A_FILE = 64
+
+
+def accuracy(gram, cross, labels, test_labels):
+    targets = np.eye(10)[labels] - 0.1
+    return 100 * np.mean((cross @ np.linalg.solve(gram, targets)).argmax(1) == test_labels)
+
+
+class Experiment:
+    def __init__(self, options):
+        self.options = options
+        self.record = Record(options, f"cifar-small-{options.pool}-{options.test}")
+        folder = options.data / "images/cifar10"
+        images, labels = loaders.cifar10(folder, "train")
+        test, test_labels = loaders.cifar10(folder, "test")
+        pool = loaders.balanced_draw(labels, options.pool, seed=0)
+        chosen = loaders.balanced_draw(test_labels, options.test, seed=0)
+        spare = np.setdiff1d(np.arange(len(labels)), pool)
+        spare = spare[loaders.balanced_draw(labels[spare], options.test // 2, seed=0)]
+        self.raw, self.raw_test = images[pool], test[chosen]
+        mean, deviation = self.raw.mean((0, 1, 2)), self.raw.std((0, 1, 2))
+        self.train, self.test, self.spare = (
+            (part - mean) / deviation for part in (self.raw, self.raw_test, images[spare])
+        )
+        self.labels, self.test_labels = labels[pool], test_labels[chosen]
+        self.spare_labels = labels[spare]
+        self.sizes = [10 * 2**power for power in range(8) if 10 * 2**power <= options.pool]
+
+    def cntk(self, fix):
+        return dk.ConvKernel(
+            dk.architectures.cntk(14),
+            frozen=int(fix),
+            frozen_readout=fix,
+            normalize=True,
+            device=self.options.device,
+            progress=True,
+        )
+
+    def matrices(self, name, kernel, depths, train, test):
+        gram = self.record.array(f"{name}-train", kernel.at_depths, depths, train)
+        cross = [
+            self.record.array(
+                f"{name}-{start}", kernel.at_depths, depths, test[start:][:ROWS_IN_A_FILE], train
+            )
+            for start in range(0, len(test), ROWS_IN_A_FILE)
+        ]
+        return gram, np.concatenate(cross, axis=1)
+
+    def repeats(self, gram, cross, size):
+        """Return the accuracies of 20 subsamples of the pool, or of the whole pool once."""
+        seeds = range(20 if size < len(self.labels) else 1)
+        draws = [loaders.balanced_draw(self.labels, size, seed) for seed in seeds]
+        return [
+            accuracy(gram[np.ix_(rows, rows)], cross[:, rows], self.labels[rows], self.test_labels)
+            for rows in draws
+        ]
+
+    def choose_fix(self):
+        rows = loaders.balanced_draw(self.labels, min(40, self.options.pool), seed=0)
+        scores = {}
+        for fix in False, True:
+            found = self.matrices(f"try-{fix}", self.cntk(fix), DEPTHS, self.train[rows], self.spare)
+            pairs = zip(*found, strict=True)
+            scores[fix] = [accuracy(*p, self.labels[rows], self.spare_labels) for p in pairs]
+        table = [[fix, *np.round(found, 1)] for fix, found in scores.items()]
+        show(f"n = {len(rows)}, on {len(self.spare)} other training images", ["fix", *DEPTHS], table)
+        return bool(np.mean(scores[True]) > np.mean(scores[False]))
+
+    def kernel_table(self, title, names, grams, crosses):
+        pairs = list(zip(grams, crosses, strict=True))
+        rows = [[n, *(mean_and_spread(self.repeats(*p, n)) for p in pairs)] for n in self.sizes]
+        show(f"{title}, on {len(self.test)} test images", ["n", *names], rows)
+
+    def run_cntk(self):
+        fix = self.choose_fix()
+        found = self.matrices(f"cntk-{fix}", self.cntk(fix), DEPTHS, self.train, self.test)
+        self.kernel_table(f"CNTK with fix={fix}", [f"{depth} layers" for depth in DEPTHS], *found)
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    arguments.add_argument("--pool", type=int, default=320, help="training images")
+    arguments.add_argument("--test", type=int, default=400, help="test images")
+    arguments.add_argument("--resnet-sizes", type=int, nargs="+", default=[10, 20, 40])
+    arguments.add_argument("--device", default="cpu")
+    options = arguments.parse_args()
+    if options.quick:
+        options.pool, options.test, options.resnet_sizes = 10, 20, [10]
+    experiment = Experiment(options)
+    for part in options.parts:
+        getattr(experiment, f"run_{part}")()
