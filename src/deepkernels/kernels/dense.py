@@ -13,6 +13,7 @@ from deepkernels.runtime.progress import tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
 
 _TILE_ROWS, _TILE_COLUMNS = 128, 1024
+_COSINE_STEP = 1e-4
 
 
 class DenseKernel(DeepKernel):
@@ -119,3 +120,25 @@ class DenseKernel(DeepKernel):
     def _diagonal(self, depth: int, X: Array) -> Array:
         profile = self._profile(depth)
         return self._scales(profile, self._directions(X)[1]) ** 2 * profile.peak()
+
+    def _gradients(self, points: Array, X: Array, coefficients: Array) -> Array:
+        """Return the gradients of `kernel(point, X) @ coefficients`: (outputs, points, features).
+
+        The kernel must be normalised. It has a cusp where two rows meet; such pairs are left out.
+        """
+        rows, _ = self._directions(X)
+        units, lengths = self._directions(points)
+        cosines = np.clip(units @ rows.T, _COSINE_STEP - 1, 1)
+        profile = self._profile(self.depth)
+        scales = 1 / (lengths * _COSINE_STEP * profile.peak()), np.ones(len(rows))
+        slopes, below = np.empty((2, *cosines.shape))
+        profile.apply(cosines, *scales, slopes)
+        profile.apply(cosines - _COSINE_STEP, *scales, below)
+        slopes -= below
+        slopes[cosines > 1 - 1e-9] = 0
+        radial = (slopes * cosines) @ coefficients
+        gradients = [
+            (slopes * column) @ rows - outward[:, None] * units
+            for column, outward in zip(coefficients.T, radial.T, strict=True)
+        ]
+        return np.stack(gradients)[..., :-1]

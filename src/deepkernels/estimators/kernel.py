@@ -1,0 +1,209 @@
+"""`KernelClassifier` and `KernelRegressor`: any kernel with ridge or an SVM."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import validate_data
+
+from deepkernels.estimators import machine
+from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassifier
+from deepkernels.estimators.machine import Machine, Spread
+from deepkernels.estimators.targets import sample_weights, weigh_classes
+from deepkernels.kernels.dense import DenseKernel
+from deepkernels.runtime.arrays import Array, as_images
+from deepkernels.runtime.errors import InputError, check_choice, check_number
+from deepkernels.runtime.progress import showing
+from deepkernels.solvers.problem import Fit, Merged, Problem, merge_identical
+from deepkernels.stores.reading import open_gram
+
+_ROWS_TO_SCALE_ERRORS = 4000
+
+
+class _KernelEstimator(Scorer):
+    kernel: Any
+    solver: str
+    alpha: float | None
+    C: float | None
+
+    def _read_training(self, X: Any) -> Array:
+        check_choice("solver", self.solver, ("ridge", "svm"))
+        if self.alpha is not None:
+            check_number("alpha", self.alpha)
+        if self.C is not None:
+            check_number("C", self.C, strict=True)
+        if (self.C if self.solver == "ridge" else self.alpha) is not None:
+            raise InputError("alpha belongs to solver='ridge', and C to solver='svm'.")
+        if self.kernel is None:
+            self.kernel_ = DenseKernel(input_bias=1.0, normalize=True)
+        elif callable(self.kernel) and hasattr(self.kernel, "diag"):
+            self.kernel_ = clone(self.kernel, safe=False)
+        else:
+            raise InputError(f"kernel must be a kernel such as DenseKernel(), not {self.kernel!r}.")
+        return self._read(X, reset=True)
+
+    def _read(self, X: Any, reset: bool = False) -> Array:
+        if getattr(self.kernel_, "requires_vector_input", True):
+            return validate_data(self, X, reset=reset)
+        return as_images(X)
+
+    def _solve(self, samples: Array, problem: Problem, gram: Any) -> tuple[Merged, Fit]:
+        merged = merge_identical(samples, problem)
+        distinct, count = samples[merged.first], len(merged.first)
+        stored = None if gram is None else open_gram(gram, self.kernel_, samples)
+        self.solver_ = self.solver
+        if self.solver == "ridge" and machine.is_past_exact(count):
+            self.solver_ = "nystrom"
+            machine.note_nystrom(count)
+            source = (self.kernel_, distinct) if stored is None else (stored, merged.first)
+            fit = machine.fit_approximately(*source, merged.problem, self.alpha)
+        else:
+            machine.check_fits_exactly(count, self.solver)
+            matrix = self.kernel_(distinct) if stored is None else stored(merged.first, merged.first)
+            given = self.alpha if self.solver == "ridge" else self.C
+            fit = machine.fit_exactly(matrix, merged.problem, self.solver, given)
+        self.alpha_ = fit.regularization if self.solver == "ridge" else None
+        self.C_ = fit.regularization if self.solver == "svm" else None
+        self.machine_ = Machine(self.kernel_, distinct[fit.support], fit.solution)
+        return merged, fit
+
+    def _scores(self, samples: Array) -> Array:
+        return self.machine_.scores(samples)
+
+
+class KernelClassifier(_KernelEstimator, ScoringClassifier):
+    """Classification with any kernel, tuned on the training samples alone.
+
+    Identical samples are merged, so that they are held out together. Past a number of samples that
+    follows the memory budget, ridge switches to a Nystrom approximation.
+
+    Args:
+        kernel: A `DenseKernel`, a `ConvKernel`, or a kernel of `sklearn.gaussian_process`. None
+            means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
+        solver: `"ridge"` on one-hot targets, or `"svm"` with a machine for each pair of classes.
+        alpha: The ridge strength; None chooses it by exact leave-one-out.
+        C: The SVM's cost; None chooses it by five folds of one Gram matrix.
+        class_weight: None, `"balanced"`, or a dict from class to weight. Probabilities then refer
+            to the reweighted classes.
+        progress: Show progress and notes on standard error.
+
+    Attributes:
+        classes_: The classes, in the order of `predict_proba`'s columns.
+        held_out_score_: The accuracy of held-out predictions; for labels, the mean over labels.
+        alpha_: The ridge strength used, or None.
+        C_: The cost used, or None.
+        solver_: `"ridge"`, `"svm"` or `"nystrom"`.
+
+    Examples:
+        >>> import deepkernels as dk
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> dk.KernelClassifier(dk.DenseKernel(depth=3)).fit(X, y).predict(X[[0, 60]])
+        array([0, 1])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        solver: str = "ridge",
+        *,
+        alpha: float | None = None,
+        C: float | None = None,
+        class_weight: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.solver = solver
+        self.alpha = alpha
+        self.C = C
+        self.class_weight = class_weight
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gram: Any = None) -> Self:
+        """Fit on samples `X` and classes (n,) or a 0/1 matrix of labels (n, labels).
+
+        `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
+        """
+        samples = self._read_training(X)
+        problem = self._problem(y, sample_weights(sample_weight, len(samples)))
+        with showing(self.progress):
+            weighed = weigh_classes(problem, self.classes_, self.class_weight)
+            merged, fit = self._solve(samples, weighed, gram)
+        self._calibrate(problem, merged, np.arange(len(fit.held_out)), fit.held_out)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KernelRegressor(_KernelEstimator, IntervalRegressor):
+    """Regression with any kernel, on one output or several, tuned on the training samples alone.
+
+    Identical samples are merged, so that they are held out together. Past a number of samples that
+    follows the memory budget, ridge switches to a Nystrom approximation.
+
+    Args:
+        kernel: A `DenseKernel`, a `ConvKernel`, or a kernel of `sklearn.gaussian_process`. None
+            means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
+        solver: `"ridge"`, or `"svm"` with a tube of 0.05 deviations of the target. An SVM's
+            deviations and intervals have one width for all samples.
+        alpha: The ridge strength; None chooses it by exact leave-one-out.
+        C: The SVM's cost, for a standardised target; None chooses it by five folds.
+        progress: Show progress and notes on standard error.
+
+    Attributes:
+        held_out_score_: The R^2 of held-out predictions.
+        alpha_: The ridge strength used, or None.
+        C_: The cost used, or None.
+        solver_: `"ridge"`, `"svm"` or `"nystrom"`.
+
+    Examples:
+        >>> import numpy as np, deepkernels as dk
+        >>> X = np.linspace(-2, 2, 50)[:, None]
+        >>> model = dk.KernelRegressor().fit(X, np.sin(X[:, 0]))
+        >>> model.predict([[1.0]]).round(2), model.predict_interval([[1.0]]).shape
+        (array([0.84]), (1, 2))
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        solver: str = "ridge",
+        *,
+        alpha: float | None = None,
+        C: float | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.solver = solver
+        self.alpha = alpha
+        self.C = C
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gram: Any = None) -> Self:
+        """Fit on samples `X` and targets (n,) or (n, outputs).
+
+        `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
+        """
+        samples = self._read_training(X)
+        problem = self._problem(y, sample_weights(sample_weight, len(samples)))
+        with showing(self.progress):
+            merged, fit = self._solve(samples, problem, gram)
+            weights, rows = merged.problem.weights, np.arange(len(fit.held_out))
+            self.spread_ = None
+            if self.solver == "ridge":
+                support = self.machine_.samples, weights[fit.support]
+                self.spread_ = Spread(self.kernel_, *support, fit.regularization)
+            if self.solver_ == "ridge":
+                deviations = machine.held_out_deviations(fit, weights)
+            else:
+                if self.solver_ == "nystrom":  # Landmarks would look surer than new rows do.
+                    rows = rows[len(fit.support) :][:_ROWS_TO_SCALE_ERRORS]
+                deviations = self._deviations(samples[merged.first[rows]])
+        self._measure_errors(problem, merged, rows, fit.held_out[rows], deviations)
+        return self
+
+    def _deviations(self, samples: Array) -> Array:
+        return np.ones(len(samples)) if self.spread_ is None else self.spread_.deviations(samples)

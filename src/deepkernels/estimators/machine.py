@@ -1,0 +1,98 @@
+"""A kernel and a solver put together: fitting on distinct samples, and scoring new ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from deepkernels.runtime import memory
+from deepkernels.runtime.arrays import Array, blocks
+from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.progress import each, note
+from deepkernels.solvers import nystrom, ridge
+from deepkernels.solvers.problem import Fit, Linear, Pairwise, Problem
+from deepkernels.solvers.svm import fit_svm
+
+_SVM_MATRICES = 6  # The Gram matrix, and the copies that two folds at a time need.
+_ENTRIES_IN_A_BLOCK = 2**24
+
+
+def _block_size(columns: int) -> int:
+    return min(_ENTRIES_IN_A_BLOCK, memory.budget() // 64) // columns
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Scores samples from their kernel with the support `samples`."""
+
+    kernel: Any
+    samples: Array
+    solution: Linear | Pairwise
+
+    def scores(self, X: Array) -> Array:
+        parts = each(blocks(len(X), _block_size(len(self.samples))), "Predicting")
+        return np.concatenate([self.solution.scores(self.kernel(X[p], self.samples)) for p in parts])
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a prediction's deviation grows away from the samples, up to a constant factor."""
+
+    kernel: Any
+    samples: Array
+    weights: Array
+    alpha: float
+
+    @cached_property
+    def _posterior(self) -> ridge.Posterior:
+        # Built on first use: it is n x n, too large to keep in every model file.
+        return ridge.Posterior(self.kernel(self.samples), self.weights, self.alpha)
+
+    def deviations(self, X: Array) -> Array:
+        variances = [
+            self._posterior.variances(self.kernel(X[part], self.samples), self.kernel.diag(X[part]))
+            for part in blocks(len(X), _block_size(len(self.samples)))
+        ]
+        return np.sqrt(np.concatenate(variances))
+
+
+def is_past_exact(count: int) -> bool:
+    return count > nystrom.most_exact_rows()
+
+
+def note_nystrom(count: int) -> None:
+    note(
+        f"{count:,} distinct rows are past the exact solver's {nystrom.most_exact_rows():,}, so a "
+        f"Nystrom solver with {nystrom.landmark_count():,} landmarks takes over. "
+        "DEEPKERNELS_MEMORY raises both."
+    )
+
+
+def fit_approximately(kernel: Any, samples: Array, problem: Problem, alpha: float | None) -> Fit:
+    landmarks = samples[: nystrom.landmark_count()]
+    return nystrom.fit_nystrom(
+        lambda rows: kernel(samples[rows], landmarks), len(landmarks), problem, alpha
+    )
+
+
+def check_fits_exactly(count: int, solver: str) -> None:
+    matrices = ridge.EXACT_MATRICES if solver == "ridge" else _SVM_MATRICES
+    memory.require(
+        8 * matrices * count**2,
+        f"The {solver} solver on {count:,} distinct samples",
+        "Use fewer samples, or solver='ridge' with a lower DEEPKERNELS_MEMORY, which approximates.",
+    )
+
+
+def fit_exactly(gram: Array, problem: Problem, solver: str, regularization: float | None) -> Fit:
+    """Fit on a Gram matrix, which may be overwritten."""
+    if gram.shape != (len(problem.weights),) * 2 or not np.isfinite([gram.min(), gram.max()]).all():
+        raise InputError("The kernel must give a finite matrix with a row and column per sample.")
+    return (ridge.fit_gram if solver == "ridge" else fit_svm)(gram, problem, regularization)
+
+
+def held_out_deviations(fit: Fit, weights: Array) -> Array:
+    """Return `Spread.deviations` for the held-out rows of an exact ridge fit."""
+    assert fit.leverage is not None
+    return np.sqrt(ridge.held_out_variances(fit.leverage, weights, fit.regularization))

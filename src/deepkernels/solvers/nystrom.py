@@ -1,0 +1,40 @@
+"""Kernel ridge in the span of a few landmark rows, which never holds an n x n matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from deepkernels.runtime import memory
+from deepkernels.runtime.arrays import Array
+from deepkernels.solvers.problem import Fit, Problem
+from deepkernels.solvers.ridge import EXACT_MATRICES, fit_features
+
+_LEAST_EIGENVALUE = 1e-9  # Relative to the largest; the solver squares the condition number.
+_LANDMARKS_PER_EXACT_ROW = 1 / 3
+
+
+def most_exact_rows() -> int:
+    """Return the most distinct rows that the exact solver can take within the memory budget."""
+    return max(16, int((memory.budget() / (8 * (EXACT_MATRICES + 1))) ** 0.5))
+
+
+def landmark_count() -> int:
+    return int(most_exact_rows() * _LANDMARKS_PER_EXACT_ROW)
+
+
+def fit_nystrom(
+    landmark_kernel: Callable[[slice], Array],
+    landmarks: int,
+    problem: Problem,
+    alpha: float | None = None,
+) -> Fit:
+    """Fit ridge from the kernel between blocks of rows and the first `landmarks` rows.
+
+    The rows must be in random order.
+    """
+    values, vectors = linalg.eigh(landmark_kernel(slice(0, landmarks)), driver="evd")
+    kept = values > _LEAST_EIGENVALUE * values[-1]
+    mapping = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else vectors[:, :1]
+    del vectors
+    return fit_features(landmark_kernel, problem, alpha, mapping)

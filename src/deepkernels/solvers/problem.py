@@ -1,0 +1,133 @@
+"""A supervised problem whose identical samples are merged, and what a solver returns for it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from deepkernels.runtime.arrays import Array
+
+# One of several classes, any number of labels, or real values.
+Task = Literal["classes", "labels", "values"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Targets (n, outputs) and positive weights (n,). For classes, targets are their shares."""
+
+    task: Task
+    targets: Array
+    weights: Array
+
+    def subset(self, rows: Array) -> "Problem":
+        return Problem(self.task, self.targets[rows], self.weights[rows])
+
+    @cached_property
+    def judged(self) -> Array:
+        """The weights for held-out scores: 0 for a class's only sample, which nothing predicts."""
+        if self.task != "classes":
+            return self.weights
+        is_shared = np.count_nonzero(self.targets, axis=0) > 1
+        return self.weights * (self.targets[:, is_shared].sum(axis=1) > 0)
+
+    def folds(self, count: int) -> list[Array]:
+        """Return the rows of each fold, with the classes spread evenly."""
+        order = np.random.default_rng(0).permutation(len(self.weights))
+        if self.task == "classes":
+            order = order[np.argsort(self.targets[order].argmax(axis=1), kind="stable")]
+        return [np.sort(order[fold::count]) for fold in range(min(count, len(order)))]
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Distinct samples: where each `first` appears, and the `group` of every original sample.
+
+    A sample of zero weight has the group -1.
+    """
+
+    problem: Problem
+    first: Array
+    group: Array
+
+
+def merge_identical(samples: Array, problem: Problem) -> Merged:
+    """Merge identical samples into one, with their total weight and mean target.
+
+    The fit is the same, but a held-out sample no longer leaves a twin behind to give it away. The
+    result is shuffled, in a way that does not depend on the order of the samples.
+    """
+    used = np.flatnonzero(problem.weights > 0)
+    flat = np.ascontiguousarray(samples.reshape(len(samples), -1)[used])
+    if flat.dtype.kind == "f":
+        flat += 0.0  # Turns -0.0 into 0.0, so that equal numbers have equal bytes.
+    keys = flat.view(np.dtype((np.void, flat.shape[1] * flat.itemsize))).ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.random.default_rng(0).permutation(len(first))
+    group = np.full(len(samples), -1)
+    group[used] = np.argsort(order)[inverse]
+    weights = np.bincount(group[used], problem.weights[used])
+    targets = np.zeros((len(first), problem.targets.shape[1]))
+    shares = problem.weights[used] / weights[group[used]]
+    np.add.at(targets, group[used], problem.targets[used] * shares[:, None])
+    return Merged(Problem(problem.task, targets, weights), used[first[order]], group)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Scores that are linear in a sample's kernel values or features."""
+
+    coefficients: Array
+    intercept: Array
+
+    def scores(self, values: Array) -> Array:
+        return values @ self.coefficients + self.intercept
+
+
+@dataclass(frozen=True)
+class Pairwise:
+    """One SVM for each pair of classes, in libsvm's layout. A class scores its worst margin.
+
+    So a class that wins all its duels has the highest score, as it has the most votes.
+    """
+
+    coefficients: Array
+    intercept: Array
+    support_counts: Array
+    classes: Array
+    class_count: int
+
+    def scores(self, values: Array) -> Array:
+        count = len(self.classes)
+        ends = np.cumsum(self.support_counts)
+        parts = [slice(end - size, end) for end, size in zip(ends, self.support_counts, strict=True)]
+        sums = np.stack([values[:, part] @ self.coefficients[:, part].T for part in parts], axis=1)
+        first, second = np.triu_indices(count, 1)
+        margins = np.full((len(values), count, count), np.inf)
+        margins[:, first, second] = sums[:, first, second - 1] + sums[:, second, first]
+        margins[:, first, second] += self.intercept
+        margins[:, second, first] = -margins[:, first, second]
+        # Margins of -1 and 1 become 0 and 1, the scale of ridge's scores.
+        worst = (margins.min(axis=2) + 1) / 2
+        scores = np.tile(np.minimum(worst.min(axis=1, keepdims=True), 0) - 1, self.class_count)
+        scores[:, self.classes] = worst
+        return scores
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A solver's result.
+
+    Attributes:
+        solution: Scores a sample from its kernel values with the rows `support`.
+        support: The training rows that the solution uses.
+        regularization: The ridge's alpha, or the SVM's C.
+        held_out: Scores of the first rows, each from a model that did not see that row.
+        leverage: For ridge, each of those rows' influence on its own fitted value.
+    """
+
+    solution: Linear | Pairwise
+    support: Array
+    regularization: float
+    held_out: Array
+    leverage: Array | None = None

@@ -1,0 +1,1 @@
+open_gram=None

@@ -1,0 +1,244 @@
+"""`NTKClassifier` and `NTKRegressor`: self-tuning models for raw tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from deepkernels.estimators import machine
+from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassifier
+from deepkernels.estimators.machine import Machine
+from deepkernels.estimators.targets import sample_weights, weigh_classes
+from deepkernels.runtime.arrays import Array, as_numbers
+from deepkernels.runtime.errors import InputError, check_choice, warn
+from deepkernels.runtime.progress import showing
+from deepkernels.solvers.problem import Merged, Problem, merge_identical
+from deepkernels.tables import ensemble, paper, scoring, suspicions
+from deepkernels.tables.encoding import as_frame, fit_encoder
+from deepkernels.tables.views import View, fit_view
+
+_IMPORTANCE_ROWS = 256
+_IMPORTANCE_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class PaperModel:
+    """The paper's SVM, on standardised rows."""
+
+    rows: Array
+    view: View
+    machine: Machine
+
+    def scores(self, rows: Array) -> Array:
+        return self.machine.scores(self.view(rows))
+
+
+class _TableEstimator(Scorer):
+    scoring: str | None
+    missing_values: Sequence[float] | None
+    model_: ensemble.Ensemble | PaperModel
+
+    def _encode_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Problem]:
+        """Learn the columns, and return the rows that have any weight with their problem."""
+        frame, is_named = as_frame(X)
+        problem = self._problem(y, sample_weights(sample_weight, len(frame)))
+        used = np.flatnonzero(problem.weights)
+        frame, problem = frame.iloc[used], problem.subset(used)
+        given = [] if self.missing_values is None else np.ravel(self.missing_values)
+        codes = tuple(as_numbers(given, "missing_values").astype(float).tolist()) if len(given) else ()
+        self.encoder_, clean = fit_encoder(frame, is_named, codes)
+        self.n_features_in_ = frame.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if is_named:
+            self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        self.column_roles_ = {column.name: column.role for column in self.encoder_.columns}
+        if not self.encoder_.used:
+            warn("No column is of use: all are constant, identifiers or free text.")
+        numbers = {n: clean[n].to_numpy() for n, role in self.column_roles_.items() if role == "number"}
+        if problem.task == "values":
+            numbers["the target"] = problem.targets[:, 0]
+        suspicions.warn_of_gap_codes(numbers)
+        suspicions.warn_of_leaks(self.encoder_, clean, problem)
+        return self.encoder_.encode(clean), problem
+
+    def _train(self, rows: Array, merged: Merged) -> ensemble.Trained:
+        weigh = partial(scoring.weigh, self.scoring)
+        trained = ensemble.train(rows[merged.first], self.encoder_.layout(), merged.problem, weigh)
+        self.model_, self.solver_ = trained.ensemble, trained.solver
+        names = (member.name for member in trained.ensemble.members)
+        self.members_ = dict(zip(names, trained.ensemble.weights.tolist(), strict=True))
+        return trained
+
+    def _read(self, X: Any) -> Array:
+        return self.encoder_.transform(X, type(self).__name__)
+
+    def _scores(self, samples: Array) -> Array:
+        return self.model_.scores(samples)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of how much scores change when it is shuffled among training rows.
+
+        It is computed on each use. The shares sum to one, unless the model is constant.
+        """
+        check_is_fitted(self, "held_out_score_")
+        rows, sources = self.model_.rows[:_IMPORTANCE_ROWS], self.encoder_.sources()
+        scores, used = self._scores(rows), np.unique(sources)
+        # Rows are in random order, so the one before is a random donor.
+        donors, changes = np.roll(rows, 1, axis=0), np.zeros(self.n_features_in_)
+        at_once = max(1, _IMPORTANCE_CELLS // rows.size)
+        for start in range(0, len(used), at_once):
+            columns = used[start : start + at_once]
+            shuffled = np.where((sources == columns[:, None])[:, None], donors, rows)
+            moved = self._scores(shuffled.reshape(-1, rows.shape[1])).reshape(-1, *scores.shape)
+            changes[columns] = np.sum((moved - scores) ** 2, axis=(1, 2))
+        return changes / (changes.sum() or 1.0)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class NTKClassifier(_TableEstimator, ScoringClassifier):
+    """A classifier for raw tables that needs no preparation and no tuning.
+
+    It takes a pandas or polars frame or an array, with numbers, text, booleans, dates and gaps. It
+    averages ridge models on several tangent kernels, some with a metric learned from the task, by
+    weights from held-out predictions. Nothing in it is random.
+
+    Args:
+        scoring: What the weights are tuned for: None (squared error), `"accuracy"`,
+            `"balanced_accuracy"` (which implies balanced classes), `"neg_log_loss"` or `"roc_auc"`.
+        class_weight: None, `"balanced"`, or a dict from class to weight. Probabilities then refer
+            to the reweighted classes.
+        search: `"ensemble"`, or `"paper"` for the grid of 105 SVMs of Arora et al., chosen by
+            accuracy on half of the rows.
+        missing_values: Numbers that stand for a gap, such as `[-200]`.
+        progress: Show progress and notes on standard error.
+
+    Attributes:
+        classes_: The classes, in the order of `predict_proba`'s columns.
+        column_roles_: Each column's role: number, category, date or time; or, if it is ignored,
+            constant, identifier or free text.
+        members_: The weight of each kernel in the average.
+        held_out_score_: The accuracy of held-out predictions. They also set the weights, so on a
+            few dozen rows it is a little high.
+        solver_: `"ridge"`, `"svm"`, or `"nystrom"` past the memory budget.
+
+    Examples:
+        >>> import deepkernels as dk
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True, as_frame=True)
+        >>> model = dk.NTKClassifier().fit(X[::2], y[::2])
+        >>> model.score(X[1::2], y[1::2]) > 0.95
+        True
+    """
+
+    def __init__(
+        self,
+        *,
+        scoring: str | None = None,
+        class_weight: Any = None,
+        search: str = "ensemble",
+        missing_values: Sequence[float] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.scoring = scoring
+        self.class_weight = class_weight
+        self.search = search
+        self.missing_values = missing_values
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on a table (n, columns) and classes (n,), or a 0/1 matrix of labels (n, labels)."""
+        check_choice("scoring", self.scoring, (None, *scoring.FOR_CLASSES))
+        check_choice("search", self.search, ("ensemble", "paper"))
+        if self.search == "paper" and self.scoring not in (None, "accuracy", "balanced_accuracy"):
+            raise InputError(f"The paper's search goes by accuracy, not by {self.scoring}.")
+        rows, problem = self._encode_training(X, y, sample_weight)
+        if problem.task == "labels" and (self.scoring or self.search == "paper"):
+            raise InputError("scoring and search='paper' need one class a row, not labels.")
+        implied = "balanced" if self.scoring == "balanced_accuracy" else None
+        weighed = weigh_classes(problem, self.classes_, self.class_weight or implied)
+        merged = merge_identical(rows, weighed)
+        with showing(self.progress):
+            if self.search == "paper":
+                self._calibrate(problem, merged, *self._search_as_paper(rows, merged))
+            else:
+                trained = self._train(rows, merged)
+                self._calibrate(problem, merged, trained.rows, trained.held_out)
+        return self
+
+    def _search_as_paper(self, rows: Array, merged: Merged) -> tuple[Array, Array]:
+        machine.check_fits_exactly(len(merged.first), "svm")
+        view, rows = fit_view("plain", rows, self.encoder_.layout(), unit=False), rows[merged.first]
+        values, halves = view(rows), merged.problem.folds(2)
+        setting, held_out = paper.search(values, merged.problem, halves[0], halves[-1])
+        self.model_ = PaperModel(rows, view, setting.fit(values, merged.problem))
+        self.solver_, self.members_ = "svm", {str(setting): 1.0}
+        return halves[-1], held_out
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.search != "paper"
+        return tags
+
+
+class NTKRegressor(_TableEstimator, IntervalRegressor):
+    """A regressor for raw tables that needs no preparation and no tuning.
+
+    It reads tables and averages kernels as `NTKClassifier` does, for one output or several, and
+    gives standard deviations and conformal intervals.
+
+    Args:
+        scoring: What the weights are tuned for: None or `"r2"` (squared error), or
+            `"neg_mean_absolute_error"`.
+        missing_values: Numbers that stand for a gap in X, such as `[-200]`.
+        progress: Show progress and notes on standard error.
+
+    Attributes:
+        column_roles_: Each column's role, as for `NTKClassifier`.
+        members_: The weight of each kernel in the average.
+        held_out_score_: The R^2 of held-out predictions.
+        solver_: `"ridge"`, or `"nystrom"` past the memory budget.
+
+    Examples:
+        >>> import deepkernels as dk
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = dk.NTKRegressor().fit(X[:300], y[:300])
+        >>> model.predict_interval(X[300:], coverage=0.9).shape
+        (142, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        scoring: str | None = None,
+        missing_values: Sequence[float] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.scoring = scoring
+        self.missing_values = missing_values
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on a table (n, columns) and targets (n,) or (n, outputs)."""
+        check_choice("scoring", self.scoring, (None, *scoring.FOR_VALUES))
+        rows, problem = self._encode_training(X, y, sample_weight)
+        merged = merge_identical(rows, problem)
+        with showing(self.progress):
+            trained = self._train(rows, merged)
+        self.spread_view_, self.spread_ = trained.leader, trained.spread
+        deviations = trained.deviations
+        if deviations is None:
+            deviations = self._deviations(rows[merged.first[trained.rows]])
+        self._measure_errors(problem, merged, trained.rows, trained.held_out, deviations)
+        return self
+
+    def _deviations(self, samples: Array) -> Array:
+        return self.spread_.deviations(self.spread_view_(samples))
