@@ -91,6 +91,29 @@ class Experiment:
         found = self.matrices(f"cntk-{fix}", self.cntk(fix), DEPTHS, self.train, self.test)
         self.kernel_table(f"CNTK with fix={fix}", [f"{depth} layers" for depth in DEPTHS], *found)
 
+    def run_myrtle(self):
+        whitening = dk.ImagePreprocessor("zca").fit(self.raw)
+        network = dk.architectures.myrtle(10)
+        kernel = dk.ConvKernel(
+            network, kind="nngp", normalize=True, device=self.options.device, progress=True
+        )
+        images = whitening.transform(self.raw), whitening.transform(self.raw_test)
+        found = self.matrices("myrtle", kernel, [len(network.layers)], *images)
+        self.kernel_table("Myrtle-10, with ZCA from the pool", ["accuracy"], *found)
+
+    def run_resnet(self):
+        import resnet
+
+        def measure(size):
+            rows = loaders.balanced_draw(self.labels, size, seed=0)
+            epochs = 2 if self.options.quick else 160
+            found = resnet.train_and_predict(self.train[rows], self.labels[rows], self.test, epochs)
+            return 100 * np.mean(found == self.test_labels)
+
+        sizes = self.options.resnet_sizes
+        rows = [[n, f"{self.record.get(f'resnet-{n}', measure, n):.1f}"] for n in sizes]
+        show("ResNet-34, one draw", ["n", "accuracy"], rows)
+
 
 if __name__ == "__main__":
     arguments = parser(__doc__)

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -202,20 +202,29 @@ def native_kind(column: pd.Series) -> str | None:
     return "time" if types.is_timedelta64_dtype(column) else None
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a whole table's conventions.
+
+    Attributes:
+        chosen: The user's convention for a kind, which overrides everything.
+        proven_decimal: The mark that some column of the same file shows.
+        usual_decimal: The mark to assume when nothing shows it; if empty, doubt is an error.
+    """
+
+    chosen: dict[str, str] = field(default_factory=dict)
+    proven_decimal: str = ""
+    usual_decimal: str = "."
+
+
 def read_columns(
-    frame: pd.DataFrame,
-    known: dict[str, Format],
-    chosen: dict[str, str] | None = None,
-    usual_decimal: str = ".",
+    frame: pd.DataFrame, known: dict[str, Format], hints: Hints | None = None, *, strict: bool = False
 ) -> tuple[pd.DataFrame, dict[str, Format]]:
     """Return a frame of floats, dates, times and text, and each column's format.
 
-    Args:
-        frame: Columns of any type, with distinct names.
-        known: Formats from an earlier reading. They fix kinds, and the order of dates.
-        chosen: The user's convention for a kind, which overrides everything.
-        usual_decimal: The mark to assume when nothing shows it; if empty, doubt is an error.
+    `known` formats, from an earlier reading, fix kinds and the order of dates.
     """
+    hints = hints or Hints()
     typed, formats, pending = {}, {}, {}
     for name, column in frame.items():
         native = native_kind(column)
@@ -225,24 +234,21 @@ def read_columns(
         else:
             found = Cells(name, column)
             pending[name] = found, kind or found.kind()
-    evidence = {name: found.evidence(kind) for name, (found, kind) in pending.items()}
-    proven = {
-        kind: {evidence[name] for name in pending if pending[name][1] == kind} - {""}
-        for kind in _WAYS_OUT
-    }
+    orders = {found.evidence(kind) for found, kind in pending.values() if kind == "date"} - {""}
+    shared_order = orders.pop() if len(orders) == 1 else ""
     for name, (found, kind) in pending.items():
+        chosen, shown = hints.chosen.get(kind, ""), found.evidence(kind)
         earlier = known.get(name, Format(kind)).convention
-        elsewhere = next(iter(proven[kind])) if len(proven.get(kind, ())) == 1 else ""
         # A file saved again may have another decimal mark, and shows it. Days and months swap
         # unseen, so their order must not depend on which rows are sent.
-        hints = {
-            "number": [evidence[name], elsewhere, earlier, usual_decimal],
-            "date": [earlier, evidence[name], elsewhere],
-        }.get(kind, [earlier if name in known else evidence[name]])
-        form = found.settle(kind, [(chosen or {}).get(kind, ""), *hints])
-        typed[name] = found.read(form)
-        is_assumed = kind == "number" and not (evidence[name] or elsewhere or (chosen or {}).get(kind))
-        formats[name] = replace(form, convention=earlier) if is_assumed else form
+        ranked = {
+            "number": [chosen, shown, hints.proven_decimal, earlier, hints.usual_decimal],
+            "date": [chosen, earlier, shown, shared_order],
+        }.get(kind, [earlier if name in known else shown])
+        form = found.settle(kind, ranked)
+        typed[name] = found.read(form, strict=strict)
+        is_assumed = kind == "number" and not any(ranked[:-1])
+        formats[name] = Format(kind) if is_assumed else form
     return pd.DataFrame({name: typed[name] for name in frame}, index=frame.index), formats
 
 

@@ -1,7 +1,7 @@
 """`read_table`: any usual table file, as people save it, to a typed DataFrame."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from deepkernels.io import grids
 from deepkernels.io.cells import name_key
-from deepkernels.io.columns import CONVENTIONS, Format, read_columns
+from deepkernels.io.columns import CONVENTIONS, Cells, Format, Hints, read_columns
 from deepkernels.io.files import PathLike, about, existing_file
 from deepkernels.io.framing import distinct_names, find_table
 from deepkernels.runtime import limits, memory
@@ -19,6 +19,7 @@ from deepkernels.runtime.errors import InputError, check_choice, listed
 FORMATS = "deepkernels.formats"  # The key in `DataFrame.attrs` that carries formats to `fit`.
 _SPREADSHEET_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MEMORY_PER_BYTE = 20
+_ROWS_FOR_DECIMAL_MARK = 500
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,17 @@ class RawTable:
     has_header: bool
     options: ReadOptions
     declared: dict[str, Format]
-    usual_decimal: str
+    proven_decimal: str = ""
+    usual_decimal: str = "."
 
-    def typed(self, known: dict[str, Format], names: Iterable[str] | None = None) -> pd.DataFrame:
+    def typed(self, known: dict[str, Format], names: Iterable[str] | None = None, *, strict: bool = False) -> pd.DataFrame:
         """Return the named columns, typed. `known` formats are matched as names are."""
         matched = match_names(known, self.cells.columns)
         formats = self.declared | {found: known[name] for name, found in matched.items()}
         chosen = {"number": self.options.decimal or "", "date": self.options.date_order or ""}
+        hints = Hints(chosen, self.proven_decimal, self.usual_decimal)
         cells = self.cells if names is None else self.cells[list(names)]
-        frame, found = read_columns(cells, formats, chosen, self.usual_decimal)
+        frame, found = read_columns(cells, formats, hints, strict=strict)
         frame.attrs[FORMATS] = {name: list(astuple(form)) for name, form in found.items()}
         return frame
 
@@ -74,7 +77,7 @@ def read_raw(path: PathLike, options: ReadOptions, wanted: Collection[str] = ())
         with file.open("rb") as stream:
             mark = stream.read(4)
         if mark == b"PAR1":
-            return RawTable(_parquet(file), True, options, {}, ".")
+            return RawTable(_parquet(file), True, options, {})
         header, nominal = options.header, list[str]()
         if mark in _SPREADSHEET_MARKS:
             grid = grids.spreadsheet(file, options.sheet, keys)
@@ -88,10 +91,20 @@ def read_raw(path: PathLike, options: ReadOptions, wanted: Collection[str] = ())
             cells = cells.set_axis(distinct_names([""] * cells.shape[1]), axis=1)
         if cells.empty:
             raise InputError("It has a header but no rows.")
+    declared = dict.fromkeys(nominal, Format("text"))
+    return RawTable(cells, has_header, options, declared, *_decimal_marks(cells, grid.separator))
+
+
+def _decimal_marks(cells: pd.DataFrame, separator: str | None) -> tuple[str, str]:
+    """Return the decimal mark that the file's columns prove, and the one to assume otherwise."""
+    sample = cells.iloc[:_ROWS_FOR_DECIMAL_MARK]
+    columns = [Cells(name, column) for name, column in sample.items()]
+    numbers = [column for column in columns if column.kind() == "number"]
+    marks = {column.evidence("number") for column in numbers} - {""}
     # Semicolons usually go with decimal commas, so there 1.234 or 1,234 alone proves nothing.
-    has_commas = grid.separator == "\t" and any("," in str(row) for row in map("".join, grid.rows))
-    usual_decimal = "" if grid.separator == ";" or has_commas else "."
-    return RawTable(cells, has_header, options, dict.fromkeys(nominal, Format("text")), usual_decimal)
+    has_commas = any(sample[c.name].astype(str).str.contains(",").any() for c in numbers)
+    is_doubtful = separator == ";" or (has_commas and separator != ",")
+    return marks.pop() if len(marks) == 1 else "", "" if is_doubtful else "."
 
 
 def _parquet(file: Path) -> pd.DataFrame:
@@ -121,8 +134,7 @@ def named_by_position(table: RawTable, layouts: list[list[str]]) -> RawTable:
     for cells in table.cells, table.cells.loc[:, (table.cells != "").any()]:
         for names in layouts:
             if len(names) == cells.shape[1]:
-                named = cells.set_axis(names, axis=1)
-                return RawTable(named, True, table.options, {}, table.usual_decimal)
+                return replace(table, cells=cells.set_axis(names, axis=1), has_header=True)
     raise InputError(
         f"It has no header and {table.cells.shape[1]} columns, but the model was fitted on "
         f"{len(layouts[0])}: {listed(layouts[0])}. Add a header row, or pass --header if it has one."

@@ -41,12 +41,7 @@ class DeepKernel(Kernel):
             check_integer("Each depth", depth, 0)
         if not wanted or max(wanted) > deepest:
             raise InputError(f"depths must list numbers from 0 to {deepest}, not {depths!r}.")
-        rows = self._samples(X, "X")
-        columns = rows if Y is None or Y is X else self._samples(Y, "Y")
-        if rows.shape[1:] != columns.shape[1:]:
-            raise InputError(
-                f"The samples of X have shape {rows.shape[1:]}, but those of Y {columns.shape[1:]}."
-            )
+        rows, columns = self._checked_samples(X, Y)
         memory.require(
             8 * len(wanted) * len(rows) * len(columns),
             f"A kernel matrix of {len(rows):,} x {len(columns):,}",
@@ -74,6 +69,17 @@ class DeepKernel(Kernel):
         )
         return f"{type(self).__name__}({', '.join(arguments)})"
 
+    def _checked_samples(self, X: Any, Y: Any) -> tuple[Array, Array]:
+        """Return the samples of the rows and of the columns: the same object, without `Y`."""
+        self._checked_depth()
+        rows = self._samples(X, "X")
+        columns = rows if Y is None or Y is X else self._samples(Y, "Y")
+        if rows.shape[1:] != columns.shape[1:]:
+            raise InputError(
+                f"The samples of X have shape {rows.shape[1:]}, but those of Y {columns.shape[1:]}."
+            )
+        return rows, columns
+
     def _check_shared_arguments(self) -> None:
         check_choice("kind", self.kind, ("ntk", "nngp"))
         check_integer("frozen", self.frozen, 0)
@@ -84,6 +90,10 @@ class DeepKernel(Kernel):
 
     @abstractmethod
     def _samples(self, values: Any, name: str) -> Array: ...
+
+    @abstractmethod
+    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+        """Return a rough cost on one core, to size work and to tell users what to expect."""
 
     @abstractmethod
     def _matrices(self, depths: list[int], X: Array, Y: Array) -> Array:

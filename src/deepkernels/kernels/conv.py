@@ -7,11 +7,13 @@ import numpy as np
 from deepkernels.architectures.layers import Architecture, check_architecture
 from deepkernels.kernels.base import DeepKernel, check_no_overflow, mirror_upper_triangle
 from deepkernels.kernels.cpu import CpuEngine
-from deepkernels.kernels.plan import Plan, make_plan
+from deepkernels.kernels.plan import Plan, entry_count, make_plan
 from deepkernels.runtime.arrays import Array, as_images, blocks, peaks, reciprocal
 from deepkernels.runtime.errors import check_choice
 from deepkernels.runtime.progress import each, tracking
 from deepkernels.runtime.threads import thread_count
+
+_SECONDS_AN_ENTRY = 8e-10
 
 
 class ConvKernel(DeepKernel):
@@ -82,17 +84,25 @@ class ConvKernel(DeepKernel):
     def _samples(self, values: Any, name: str) -> Array:
         return as_images(values, name)
 
-    def _engine(self, depths: list[int], images: Array, needs_diagonal: bool) -> CpuEngine:
-        def plan_for(readout: str) -> Plan:
-            network = Architecture(self.architecture.layers, readout)
-            frozen = self.frozen if self.kind == "ntk" else len(network.layers)
-            size = (images.shape[1], images.shape[2])
-            return make_plan(network, size, depths, frozen, self._precision())
+    def _plan(self, depths: list[int], shape: tuple[int, ...], readout: str) -> Plan:
+        network = Architecture(self.architecture.layers, readout)
+        frozen = self.frozen if self.kind == "ntk" else len(network.layers)
+        return make_plan(network, (shape[0], shape[1]), depths, frozen, self._precision())
 
-        plan = plan_for(self.architecture.readout)
+    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+        plan = self._plan([self._checked_depth()], shape, self.architecture.readout)
+        return _SECONDS_AN_ENTRY * entry_count(plan, shape[2])
+
+    def _engine(self, depths: list[int], images: Array, needs_diagonal: bool) -> CpuEngine:
+        shape, threads = images.shape[1:], thread_count(self.n_jobs)
+        plan = self._plan(depths, shape, self.architecture.readout)
         # Deviations need only the tables' diagonals, which is all that `flatten` computes.
-        own_plan = plan if needs_diagonal or plan.flatten else plan_for("flatten")
-        return CpuEngine(plan, own_plan, images.shape[1:], thread_count(self.n_jobs))
+        least = plan if plan.flatten else self._plan(depths, shape, "flatten")
+        if self.device == "cuda":
+            from deepkernels.kernels.cuda import CudaEngine
+
+            return CudaEngine(plan, least, shape, threads, needs_diagonal)
+        return CpuEngine(plan, plan if needs_diagonal else least, shape, threads)
 
     def _values(self, totals: Array, plan: Plan) -> Array:
         """Return the kernel, for images with a peak of one, from the sums of both streams."""

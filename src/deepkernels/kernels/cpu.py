@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepkernels.kernels.plan import Plan
+from deepkernels.kernels.plan import Plan, entry_count
 from deepkernels.kernels.simd import LANES
 from deepkernels.kernels.stages import compare_with_pack, compare_with_themselves, empty_lanes
 from deepkernels.runtime import memory
@@ -24,6 +24,14 @@ class Block(NamedTuple):
     packs: list[tuple[Array, Array]]
     size: int
     own_totals: Array
+
+    def by_image(self) -> tuple[Array, Array]:
+        """Return the pixels and the deviations with a row for each image."""
+        pixels, deviations = (
+            np.concatenate([np.ascontiguousarray(pack[part].T) for pack in self.packs])
+            for part in range(2)
+        )
+        return pixels, deviations
 
 
 class CpuEngine:
@@ -69,10 +77,7 @@ class CpuEngine:
         """Return the sums for all pairs; if the blocks are the same, for the upper triangle."""
         if rows.size > columns.size and columns.size < 4 * LANES:  # Few columns leave lanes empty.
             return self.compare(columns, rows, advance).swapaxes(2, 3)
-        pixels, deviations = (
-            np.concatenate([np.ascontiguousarray(pack[part].T) for pack in rows.packs])
-            for part in range(2)
-        )
+        pixels, deviations = rows.by_image()
         totals = np.zeros((2 * len(self.plan.readout_scales), rows.size, columns.size))
 
         def work(task: tuple[slice, slice]) -> None:
@@ -84,18 +89,17 @@ class CpuEngine:
             totals[:, down, across] = found.swapaxes(0, 1)[..., : across.stop - across.start]
             advance(totals[0, down, across].size)
 
+        step = self._rows_in_a_task()
         tasks = [
             (down, across)
             for across in blocks(columns.size, LANES)
-            for down in blocks(across.stop if rows is columns else rows.size, self._rows_in_a_task())
+            for down in blocks(across.stop if rows is columns else rows.size, step)
         ]
         run_tasks(work, tasks, self.threads, self.stop)
         return totals.reshape(-1, 2, rows.size, columns.size)
 
     def _rows_in_a_task(self) -> int:
-        first = self.plan.stages[0]
-        planes = min(self.pixels, (2 * first["reach_down"] + 1) * (2 * first["reach_across"] + 1))
-        rows = _ENTRIES_IN_A_TASK // int(planes * self.pixels * (first["stop"] + 1))
+        rows = int(_ENTRIES_IN_A_TASK / entry_count(self.plan, self.channels))
         if self.by_blas:
             rows = min(rows, _BYTES_OF_PRODUCTS // (self.pixels**2 * LANES * self.dtype.itemsize))
         return rows

@@ -72,6 +72,9 @@ class DenseKernel(DeepKernel):
     def _samples(self, values: Any, name: str) -> Array:
         return as_rows(values, name)
 
+    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+        return 5e-9 + 5e-11 * shape[0]
+
     def _profile(self, depth: int) -> Profile:
         return Profile(depth, self.activation, self.frozen if self.kind == "ntk" else depth)
 

@@ -141,3 +141,17 @@ def _reach_before(weights: Array, reach_after: int) -> int:
 
     linked = weights.T @ (distances(len(weights)) <= reach_after) @ weights > 0
     return int(distances(weights.shape[1])[linked].max())
+
+
+def entry_count(plan: Plan, channels: int) -> float:
+    """Return a pair's rough cost, in updates of a table's entry by a layer."""
+
+    def pairs(side: Array, reach: Array) -> Array:
+        return (2 * reach + 1) * side - reach * (reach + 1.0)
+
+    stages = plan.stages
+    entries = pairs(stages["height"], stages["reach_down"])
+    entries *= pairs(stages["width"], stages["reach_across"])
+    pooled_pixels_fed = np.diff(plan.pool_spans).max(axis=(1, 2, 3)) ** 2
+    passes = stages["stop"] - stages["start"] + pooled_pixels_fed / 8
+    return float(entries @ passes + entries[0] * channels / 16)

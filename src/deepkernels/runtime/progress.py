@@ -72,8 +72,8 @@ class _Meter:
 
     def __init__(self, description: str, total: float) -> None:
         self._description, self._total, self._done = description, total, 0.0
-        self._start = time.monotonic()
-        self._next_report = self._start + _QUIET_SECONDS
+        self._next_report = time.monotonic() + _QUIET_SECONDS
+        self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
         self._bar: Progress | None = None
 
@@ -81,10 +81,15 @@ class _Meter:
         with self._lock:
             self._done += amount
             now = time.monotonic()
-            if now < self._next_report or not 0 < self._done < self._total:
+            # The rate counts from the first step, which may include compiling or loading.
+            start, done_at_start = self._first = self._first or (now, self._done)
+            if now < max(self._next_report, start + _QUIET_SECONDS / 2):
+                return
+            if not done_at_start < self._done < self._total:
                 return
             share = self._done / self._total
-            left = f"{format_duration((now - self._start) * (1 - share) / share)} left"
+            seconds = (now - start) * (self._total - self._done) / (self._done - done_at_start)
+            left = f"{format_duration(seconds)} left"
             if sys.stderr.isatty():
                 self._draw(share, left)
             else:

@@ -1,0 +1,100 @@
+"""What the CKN estimators share: the input stage, the unsupervised start, and the filters' plot."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from deepkernels.architectures import Architecture
+from deepkernels.architectures.layers import check_architecture
+from deepkernels.networks.network import Filters, Maps, Network, as_maps, build, learn_anchors, torch_device
+from deepkernels.preprocessing.stages import METHODS, PATCH_METHODS, ImagePreprocessor
+from deepkernels.runtime.arrays import Array, as_images, peaks
+from deepkernels.runtime.errors import InputError, check_choice, needs_extra
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_FILTERS_TO_PLOT = 256
+
+
+def seeded(random_state: Any) -> torch.Generator:
+    return torch.Generator().manual_seed(int(check_random_state(random_state).randint(2**31 - 1)))
+
+
+class CKNMixin:
+    architecture: Architecture
+    preprocessing: str
+    device: str
+    filters_: Filters
+
+    def _prepare(self, images: Array) -> Architecture:
+        """Fit the input stage, and return the layers that come after it."""
+        check_architecture(self.architecture)
+        check_choice("preprocessing", self.preprocessing, METHODS)
+        self.architecture._sizes((images.shape[1], images.shape[2]))
+        layers, stage = list(self.architecture.layers), ImagePreprocessor(self.preprocessing)
+        if self.preprocessing in PATCH_METHODS and layers:
+            stage.set_params(patch=layers[0].patch, padding=layers[0].padding)
+            layers[0] = replace(layers[0], patch=1)
+        self.preprocessor_ = stage.fit(images)
+        # One factor for all images brings any data into the range of float32.
+        self.input_scale_ = float(peaks(stage.transform(images[:: max(1, len(images) // 64)])).max())
+        return Architecture(layers, self.architecture.readout)
+
+    def _maps(self, images: Array) -> Maps:
+        device = torch_device(self.device)
+
+        def maps(samples: Array) -> Tensor:
+            return as_maps(self.preprocessor_.transform(images[samples]), device).div_(self.input_scale_)
+
+        return maps
+
+    def _start(
+        self,
+        layers: Architecture,
+        images: Array,
+        generator: torch.Generator,
+        ridge: float,
+        patches: int | None = None,
+        learn_alpha: bool = False,
+    ) -> Network:
+        maps = self._maps(images)
+        network = build(layers, maps(np.arange(1)).shape[1], ridge, learn_alpha)
+        network.to(torch_device(self.device))
+        oriented = self.preprocessing == "gradient"
+        learn_anchors(network, maps, len(images), generator, patches, oriented)
+        return network
+
+    def _read(self, X: Any) -> Array:
+        images, fitted = as_images(X), self.preprocessor_.shape_
+        if self.architecture.readout == "flatten" and images.shape[1:] != fitted:
+            raise InputError(f"The images have shape {images.shape[1:]}, but those of fit {fitted}.")
+        return images
+
+    def plot_filters(self) -> "Figure":
+        """Return a Matplotlib figure of the first layer's filters, each at full contrast."""
+        check_is_fitted(self, "filters_")
+        with needs_extra("plot", "plot_filters"):
+            from matplotlib.figure import Figure
+
+        filters = np.moveaxis(self.filters_.weights[0][:_MOST_FILTERS_TO_PLOT], 1, -1)
+        if self.preprocessing in PATCH_METHODS:
+            side = self.preprocessor_.patch
+            filters = filters.reshape(len(filters), side, side, -1)
+        filters = 0.5 + 0.5 * filters / peaks(filters)[:, None, None, None]
+        filters = filters[..., np.arange(3) % filters.shape[-1]]
+        columns = math.ceil(math.sqrt(2 * len(filters)))
+        padding = [(0, -len(filters) % columns), (0, 1), (0, 1), (0, 0)]
+        tiles = np.pad(filters, padding, constant_values=1)
+        sheet = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, columns, *tiles.shape[1:])])
+        figure = Figure(figsize=(8, 8 * sheet.shape[0] / sheet.shape[1]))
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.imshow(sheet[:-1, :-1], interpolation="nearest")
+        axes.set_axis_off()
+        return figure

@@ -1,0 +1,247 @@
+"""`CKNClassifier`: a CKN whose filters are trained with labels."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepkernels.architectures import Architecture
+from deepkernels.estimators.base import ScoringClassifier
+from deepkernels.estimators.targets import sample_weights, weigh_classes
+from deepkernels.io.files import PathLike, check_writable
+from deepkernels.networks import anchors, hinge
+from deepkernels.networks.estimator import CKNMixin, seeded
+from deepkernels.networks.network import Filters, Maps, Network, torch_device
+from deepkernels.networks.training import Checkpoint, State, Trainer, preconditioner
+from deepkernels.runtime import memory
+from deepkernels.runtime.arrays import Array, as_images
+from deepkernels.runtime.errors import check_integer, check_number
+from deepkernels.runtime.progress import note, showing
+from deepkernels.runtime.threads import serial_blas
+from deepkernels.solvers.problem import Linear, Problem, merge_identical
+
+_RIDGE = 1e-3
+_BATCH = 128
+_STRENGTHS = 2.0 ** np.arange(2, -11, -2)  # Times 1 / n.
+_SHARE_BROUGHT_BACK = 0.1
+_PATCHES_FOR_PRECONDITIONER = 20_000
+
+
+def _encode(network: Network, readout: str, maps: Maps, samples: Array) -> Tensor:
+    features, done = torch.empty(0), 0
+    for last in network.inputs_of(len(network), maps, samples):
+        found = hinge.unit_features(last, readout)
+        if not done:
+            job = f"Features for {len(samples):,} images"
+            memory.require(len(samples) * found[0].nbytes, job, "Use fewer filters or larger pools.")
+            features = found.new_empty(len(samples), found.shape[1])
+        features[done : done + len(found)] = found
+        done += len(found)
+    return features
+
+
+@dataclass
+class _Classification:
+    """The task for the training loop.
+
+    Its head holds the matrix, the intercept, the validation margins, which training samples have
+    any loss, and lambda. Without a `strength`, the first solve chooses lambda by validation.
+    """
+
+    network: Network
+    readout: str
+    maps: Maps
+    problem: Problem
+    train: Array
+    validation: Array
+    strength: float | None
+    head: list[Tensor] = field(default_factory=list)
+
+    def _tensors(self, samples: Array) -> tuple[Tensor, Tensor]:
+        weight = self.network.layers[0].weight
+        weights = self.problem.weights[samples] / self.problem.weights.mean()
+        signs = np.where(self.problem.targets[samples] >= 0.5, 1.0, -1.0)
+        return torch.tensor(signs).to(weight), torch.tensor(weights).to(weight)
+
+    def _accuracy(self, margins: Tensor) -> float:
+        judged, scores = self.problem.subset(self.validation), margins.cpu().numpy()
+        if not len(scores):
+            return 0.0
+        if judged.task == "labels":
+            hits = np.mean((scores > 0) == (judged.targets >= 0.5), axis=1)
+        else:
+            hits = judged.targets[np.arange(len(scores)), scores.argmax(axis=1)]
+        return float(np.average(hits, weights=judged.weights))
+
+    def solve_head(self) -> tuple[float, float]:
+        samples = np.concatenate([self.train, self.validation])
+        features, held_out = _encode(self.network, self.readout, self.maps, samples).tensor_split([len(self.train)])
+        signs, weights = self._tensors(self.train)
+        head = hinge.Head(self.head[0], self.head[1], 0.0) if self.head else None
+        known = float(self.head[4]) if self.head else self.strength
+        strengths = _STRENGTHS / len(features) if known is None else [known]
+        best: tuple[float, float, hinge.Head] | None = None
+        for strength in strengths:
+            head = hinge.solve_head(features, signs, weights, strength, head)
+            score = self._accuracy(head.margins(held_out))
+            if best is None or score > best[0]:
+                best = score, float(strength), head
+            elif score < best[0] - 0.005:  # Past the peak, and weaker ridges are slow to solve.
+                break
+        assert best is not None
+        score, chosen, head = best
+        is_active = hinge.losses(head.margins(features), signs) > 0
+        strength_kept = torch.tensor(chosen, dtype=torch.float64)
+        self.head = [head.matrix, head.intercept, head.margins(held_out), is_active, strength_kept]
+        return head.objective, score
+
+    def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
+        matrix, intercept, _, is_active, _ = self.head
+        # Samples beyond the margin have no gradient; a few come back in case they have drifted.
+        is_back = torch.rand(len(is_active), generator=generator) < _SHARE_BROUGHT_BACK
+        samples = self.train[(is_active.cpu() | is_back).numpy()]
+        for positions in torch.randperm(len(samples), generator=generator).split(_BATCH):
+            if len(batch := samples[positions.numpy()]):
+                signs, weights = self._tensors(batch)
+                features = hinge.unit_features(self.network(self.maps(batch)), self.readout)
+                yield (hinge.losses(features @ matrix + intercept, signs) * weights).sum() / _BATCH
+
+
+class CKNClassifier(CKNMixin, ScoringClassifier):
+    """A supervised convolutional kernel network, trained as in Mairal (2016).
+
+    The filters start from k-means. Each epoch solves a one-versus-all squared hinge problem for the
+    head, then makes a pass of preconditioned momentum SGD over the filters, on the sphere. A first
+    run on 80% of the images chooses the head's regularisation and the number of epochs by the
+    other 20%, and calibrates probabilities; a second run trains on all images.
+
+    Args:
+        architecture: Layers that all have `filters`.
+        preprocessing: A method of `ImagePreprocessor`, as for `CKN`.
+        max_epochs: The most epochs to try; 0 keeps the unsupervised filters.
+        regularization: The head's lambda; None chooses it among powers of four over n.
+        learning_rate: The first rate. It halves whenever an epoch raises the objective.
+        learn_alpha: Train each exponential activation's alpha too.
+        refit: Make the second run. Without it, the best model of the first run is kept.
+        class_weight: None, `"balanced"`, or a dict from class to weight.
+        checkpoint: A file that is written after each epoch, and from which `fit` resumes.
+        device: `"cpu"` or `"cuda"`.
+        random_state: The seed. Resuming needs a fixed one.
+        progress: Show progress on standard error.
+
+    Attributes:
+        epochs_: The number of epochs chosen.
+        regularization_: The lambda used.
+        history_: The first run's objective, validation accuracy and rate, from epoch 0 on.
+        held_out_score_: The validation accuracy at the chosen epoch.
+
+    Examples:
+        >>> import deepkernels as dk
+        >>> from sklearn.datasets import load_digits
+        >>> digits = load_digits()
+        >>> network = dk.architectures.ckn(filters=[16], patches=[3], pools=[2])
+        >>> model = dk.CKNClassifier(network, max_epochs=2).fit(digits.images, digits.target)
+        >>> model.held_out_score_ > 0.9
+        True
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        *,
+        preprocessing: str = "whiten_patches",
+        max_epochs: int = 100,
+        regularization: float | None = None,
+        learning_rate: float = 10.0,
+        learn_alpha: bool = False,
+        refit: bool = True,
+        class_weight: Any = None,
+        checkpoint: PathLike | None = None,
+        device: str = "cpu",
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        self.architecture = architecture
+        self.preprocessing = preprocessing
+        self.max_epochs = max_epochs
+        self.regularization = regularization
+        self.learning_rate = learning_rate
+        self.learn_alpha = learn_alpha
+        self.refit = refit
+        self.class_weight = class_weight
+        self.checkpoint = checkpoint
+        self.device = device
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on images (n, height, width, channels) and classes, or a 0/1 matrix of labels."""
+        check_integer("max_epochs", self.max_epochs, 0)
+        check_number("learning_rate", self.learning_rate, strict=True)
+        if self.regularization is not None:
+            check_number("regularization", self.regularization, strict=True)
+        images = as_images(X)
+        problem = self._problem(y, sample_weights(sample_weight, len(images)))
+        merged = merge_identical(images, weigh_classes(problem, self.classes_, self.class_weight))
+        with showing(self.progress), serial_blas():
+            validation, held_out = self._train(images[merged.first], merged.problem)
+        self._calibrate(problem, merged, validation, held_out)
+        return self
+
+    def _train(self, images: Array, problem: Problem) -> tuple[Array, Array]:
+        """Make both runs, and return the validation samples with their scores."""
+        generator = seeded(self.random_state)
+        seed, checkpoint = generator.initial_seed(), self._checkpoint(images, problem, generator)
+        layers, maps, everything = self._prepare(images), self._maps(images), np.arange(len(images))
+        network = self._start(layers, images, generator, _RIDGE, learn_alpha=self.learn_alpha)
+        start = [parameter.detach().clone() for parameter in network.parameters()]
+        metrics = [
+            preconditioner(anchors.directions(patches))
+            for depth in range(len(network) if self.max_epochs else 0)
+            for patches in [network.sample_patches(depth, maps, len(images), _PATCHES_FOR_PRECONDITIONER, generator)]
+        ]
+
+        def run(name: str, train: Array, strength: float | None, epochs: int) -> State:
+            validation = np.setdiff1d(everything, train)
+            task = _Classification(network, layers.readout, maps, problem, train, validation, strength)
+            trainer = Trainer(network, task, metrics, self.learning_rate, seed)
+            return trainer.run(start, epochs, checkpoint, name)
+
+        fold = problem.folds(5)[-1]
+        validation = fold[problem.judged[fold] > 0] if problem.judged[fold].any() else fold
+        train = np.setdiff1d(everything, validation) if len(images) > 1 else everything
+        state = run("selection", train, self.regularization, self.max_epochs)
+        self.history_, self.epochs_ = np.array(state.history), state.best_epoch
+        self.regularization_, margins = float(state.best_head[4]), state.best_head[2]
+        note(f"Chose lambda = {self.regularization_:.2g} and {self.epochs_} epochs.")
+        parameters, head = state.best_parameters, state.best_head
+        if self.refit:
+            state = run("final", everything, self.regularization_, self.epochs_)
+            parameters, head = state.parameters, state.head
+        network.assign(parameters)
+        self.filters_ = Filters.of(network, layers.readout)
+        # Margins of -1 and 1 become scores of 0 and 1.
+        self.solution_ = Linear(head[0].cpu().numpy() / 2, (head[1].cpu().numpy() + 1) / 2)
+        scores = (margins.cpu().numpy().astype(float) + 1) / 2
+        return validation, scores if len(scores) else problem.targets[validation]
+
+    def _checkpoint(self, images: Array, problem: Problem, generator: torch.Generator) -> Checkpoint | None:
+        if self.checkpoint is None:
+            return None
+        check_writable(self.checkpoint)
+        settings = (self.architecture, self.preprocessing, self.regularization, self.learning_rate)
+        digest = hashlib.sha256(repr((*settings, self.learn_alpha, generator.initial_seed())).encode())
+        for array in images, problem.targets, problem.weights:
+            digest.update(np.ascontiguousarray(array).data)
+        return Checkpoint(self.checkpoint, digest.hexdigest())
+
+    def _scores(self, samples: Array) -> Array:
+        network, maps = self.filters_.network(torch_device(self.device)), self._maps(samples)
+        with serial_blas():
+            batches = network.inputs_of(len(network), maps, np.arange(len(samples)))
+            features = (hinge.unit_features(last, self.architecture.readout) for last in batches)
+            return np.concatenate([self.solution_.scores(f.cpu().double().numpy()) for f in features])

@@ -1,0 +1,1 @@
+"""Input stages for images, shared by the exact kernels and the CKNs."""

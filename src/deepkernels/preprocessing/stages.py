@@ -1,0 +1,128 @@
+"""`ImagePreprocessor`: the input stages, as a transformer from images to images."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from deepkernels.preprocessing import patches
+from deepkernels.runtime import memory
+from deepkernels.runtime.arrays import Array, as_images, blocks
+from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
+
+PATCH_METHODS = ("center_patches", "whiten_patches")
+METHODS = ("raw", "center", "whiten", "zca", "gradient", *PATCH_METHODS)
+
+_PIXELS_TO_LEARN_FROM = 300_000
+_PIXELS_IN_A_BLOCK = 2**17
+
+
+class ImagePreprocessor(TransformerMixin, BaseEstimator):
+    """An input stage for an exact kernel or a CKN: images in, float32 images out.
+
+    | Method | Result |
+    | --- | --- |
+    | `"raw"` | the images as they are |
+    | `"center"` | each patch without its mean in each channel, with overlaps averaged |
+    | `"whiten"` | centred, then whitened by the image's own patches |
+    | `"zca"` | each image centred and at unit length, then whitened as a whole |
+    | `"gradient"` | the grey level's two slopes |
+    | `"center_patches"` | each position's centred patch, as `patch^2 * channels` channels |
+    | `"whiten_patches"` | those patches, whitened by one matrix from the training patches |
+
+    The last two have already extracted patches, so the layer after them has `patch=1`.
+
+    Args:
+        method: One of the above.
+        patch: The side of the patches.
+        padding: For the last two methods: `"same"` mirrors the edges, `"valid"` does not pad.
+        ridge: What a learned whitening adds to each eigenvalue, as a share of their mean. None
+            means 0.1 for `"zca"` and 0.01 for `"whiten_patches"`.
+
+    Examples:
+        >>> import numpy as np, deepkernels as dk
+        >>> images = np.random.default_rng(0).random((4, 8, 8, 3))
+        >>> dk.ImagePreprocessor("whiten_patches").fit_transform(images).shape
+        (4, 8, 8, 27)
+    """
+
+    def __init__(
+        self,
+        method: str = "raw",
+        *,
+        patch: int = 3,
+        padding: str = "same",
+        ridge: float | None = None,
+    ) -> None:
+        self.method = method
+        self.patch = patch
+        self.padding = padding
+        self.ridge = ridge
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the whitening, if any, from images (n, height, width, channels)."""
+        check_choice("method", self.method, METHODS)
+        check_choice("padding", self.padding, ("same", "valid"))
+        check_integer("patch", self.patch, 1)
+        if self.ridge is not None:
+            check_number("ridge", self.ridge, strict=True)
+        if self.patch == 1 and self.method in ("center", "whiten", *PATCH_METHODS):
+            raise InputError(f"{self.method!r} needs patches of 2 or more: a centred pixel is zero.")
+        images = as_images(X)
+        self.shape_, self.mean_, self.matrix_ = images.shape[1:], np.zeros(0), np.zeros((0, 0))
+        self._check_shape(images)
+        if self.method == "zca":
+            size = images[0].size
+            needed = 8 * size * (4 * size + 2 * len(images))
+            memory.require(needed, f"ZCA of {size:,} values an image", "Use 'whiten_patches'.")
+            rows = _unit_rows(images)
+            self.mean_ = rows.mean(axis=0)
+            self.matrix_ = patches.zca(rows - self.mean_, self.ridge or 0.1).astype(np.float32)
+        elif self.method in PATCH_METHODS:
+            matrix = patches.centring(self.patch, images.shape[-1])
+            if self.method == "whiten_patches":
+                step = max(1, images[..., 0].size // _PIXELS_TO_LEARN_FROM)
+                sample = patches.extract(images[::step].astype(float), self.patch)
+                centred = sample.reshape(-1, len(matrix)) @ matrix
+                matrix = matrix @ patches.zca(centred, self.ridge or 0.01)
+            self.matrix_ = matrix.astype(np.float32)
+        return self
+
+    def _check_shape(self, images: Array) -> None:
+        shape = images.shape[1:]
+        if shape[-1] != self.shape_[-1] or (self.method == "zca" and shape != self.shape_):
+            raise InputError(f"The images have shape {shape}, but those of fit {self.shape_}.")
+        if self.method not in ("raw", "zca", "gradient") and min(shape[:2]) < self.patch:
+            raise InputError(f"Images of shape {shape} are smaller than a patch of {self.patch}.")
+
+    def transform(self, X: Any) -> Array:
+        """Return the processed images."""
+        check_is_fitted(self)
+        images = as_images(X)
+        self._check_shape(images)
+        parts = blocks(len(images), _PIXELS_IN_A_BLOCK // images[0, ..., 0].size)
+        results = [self._apply(images[part]).astype(np.float32, copy=False) for part in parts]
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _apply(self, images: Array) -> Array:
+        match self.method:
+            case "center":
+                return patches.centre_locally(images.astype(float), self.patch)
+            case "whiten":
+                return patches.whiten_locally(images.astype(float), self.patch)
+            case "zca":
+                return ((_unit_rows(images) - self.mean_) @ self.matrix_).reshape(images.shape)
+            case "gradient":
+                return patches.gradients(images.astype(float))
+            case "raw":
+                return images.copy()
+        extracted = patches.extract(images.astype(np.float32), self.patch, self.padding)
+        return (extracted.reshape(-1, len(self.matrix_)) @ self.matrix_).reshape(extracted.shape)
+
+
+def _unit_rows(images: Array) -> Array:
+    rows = images.reshape(len(images), -1).astype(float)
+    rows -= rows.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
