@@ -7,7 +7,7 @@ Whether their `fix` flag was on is decided on training images that are held out.
 
 import loaders
 import numpy as np
-from harness import Record, mean_and_spread, parser, show, timed
+from harness import Record, mean_and_spread, parser, show
 
 import deepkernels as dk
 
@@ -74,11 +74,15 @@ class Experiment:
         rows = loaders.balanced_draw(self.labels, min(40, self.options.pool), seed=0)
         scores = {}
         for fix in False, True:
-            found = self.matrices(f"try-{fix}", self.cntk(fix), DEPTHS, self.train[rows], self.spare)
+            found = self.matrices(
+                f"try-{fix}", self.cntk(fix), DEPTHS, self.train[rows], self.spare
+            )
             pairs = zip(*found, strict=True)
             scores[fix] = [accuracy(*p, self.labels[rows], self.spare_labels) for p in pairs]
         table = [[fix, *np.round(found, 1)] for fix, found in scores.items()]
-        show(f"n = {len(rows)}, on {len(self.spare)} other training images", ["fix", *DEPTHS], table)
+        show(
+            f"n = {len(rows)}, on {len(self.spare)} other training images", ["fix", *DEPTHS], table
+        )
         return bool(np.mean(scores[True]) > np.mean(scores[False]))
 
     def kernel_table(self, title, names, grams, crosses):

@@ -69,5 +69,18 @@ def balanced_draw(labels, size, seed):
     generator = np.random.default_rng(seed)
     classes = np.unique(labels)
     return np.concatenate(
-        [generator.permutation(np.flatnonzero(labels == c))[: size // len(classes)] for c in classes]
+        [
+            generator.permutation(np.flatnonzero(labels == c))[: size // len(classes)]
+            for c in classes
+        ]
     )
+
+
+def voc(folder, split):
+    """Return the paths, and labels (images, 20) of 1 (present), -1 (absent) or 0 (difficult)."""
+    lists = sorted((folder / "ImageSets/Main").glob(f"*_{split}.txt"))
+    if not lists:
+        raise SystemExit(f"No VOC lists in {folder}.")
+    tables = [np.loadtxt(path, dtype=str) for path in lists]
+    paths = [folder / "JPEGImages" / f"{name}.jpg" for name in tables[0][:, 0]]
+    return paths, np.column_stack([table[:, 1].astype(int) for table in tables])

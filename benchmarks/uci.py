@@ -4,12 +4,10 @@ This is the paper's protocol: choose a setting on the tuning split, and average 
 four test splits. The tuning split includes test rows, so the protocol flatters every classifier.
 """
 
-import itertools
 
 import loaders
 import numpy as np
-import pandas as pd
-from harness import Record, parser, show
+from harness import Record, parser
 
 from deepkernels.solvers.problem import Problem
 from deepkernels.tables import paper

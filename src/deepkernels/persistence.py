@@ -50,6 +50,10 @@ _TYPES = {
     "ckn": "networks.unsupervised:CKN",
     "ckn_classifier": "networks.supervised:CKNClassifier",
     "finite_classifier": "networks.finite:FiniteNetworkClassifier",
+    "staged_kernel": "images.from_scratch:StagedKernel",
+    "ckn_image_model": "images.from_scratch:CKNModel",
+    "backbone_identity": "images.backbone:Identity",
+    "pretrained_model": "images.pretrained:PretrainedModel",
     "image_classifier": "images.classifier:ImageClassifier",
 }
 _NAMES = {f"deepkernels.{place}": name for name, place in _TYPES.items()}

@@ -49,19 +49,12 @@ class _KernelEstimator(Scorer):
 
     def _solve(self, samples: Array, problem: Problem, gram: Any) -> tuple[Merged, Fit]:
         merged = merge_identical(samples, problem)
-        distinct, count = samples[merged.first], len(merged.first)
-        stored = None if gram is None else open_gram(gram, self.kernel_, samples)
-        self.solver_ = self.solver
-        if self.solver == "ridge" and machine.is_past_exact(count):
-            self.solver_ = "nystrom"
-            machine.note_nystrom(count)
-            source = (self.kernel_, distinct) if stored is None else (stored, merged.first)
-            fit = machine.fit_approximately(*source, merged.problem, self.alpha)
-        else:
-            machine.check_fits_exactly(count, self.solver)
-            matrix = self.kernel_(distinct) if stored is None else stored(merged.first, merged.first)
-            given = self.alpha if self.solver == "ridge" else self.C
-            fit = machine.fit_exactly(matrix, merged.problem, self.solver, given)
+        distinct = samples[merged.first]
+        source: tuple[Any, Array] = self.kernel_, distinct
+        if gram is not None:
+            source = machine.looking_up(open_gram(gram, self.kernel_, samples)), merged.first
+        given = self.alpha if self.solver == "ridge" else self.C
+        fit, self.solver_ = machine.solve(*source, merged.problem, self.solver, given)
         self.alpha_ = fit.regularization if self.solver == "ridge" else None
         self.C_ = fit.regularization if self.solver == "svm" else None
         self.machine_ = Machine(self.kernel_, distinct[fit.support], fit.solution)

@@ -1,5 +1,6 @@
 """A kernel and a solver put together: fitting on distinct samples, and scoring new ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,7 +33,9 @@ class Machine:
 
     def scores(self, X: Array) -> Array:
         parts = each(blocks(len(X), _block_size(len(self.samples))), "Predicting")
-        return np.concatenate([self.solution.scores(self.kernel(X[p], self.samples)) for p in parts])
+        return np.concatenate(
+            [self.solution.scores(self.kernel(X[p], self.samples)) for p in parts]
+        )
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,6 @@ def note_nystrom(count: int) -> None:
     )
 
 
-def fit_approximately(kernel: Any, samples: Array, problem: Problem, alpha: float | None) -> Fit:
-    landmarks = samples[: nystrom.landmark_count()]
-    return nystrom.fit_nystrom(
-        lambda rows: kernel(samples[rows], landmarks), len(landmarks), problem, alpha
-    )
-
-
 def check_fits_exactly(count: int, solver: str) -> None:
     matrices = ridge.EXACT_MATRICES if solver == "ridge" else _SVM_MATRICES
     memory.require(
@@ -85,11 +81,32 @@ def check_fits_exactly(count: int, solver: str) -> None:
     )
 
 
-def fit_exactly(gram: Array, problem: Problem, solver: str, regularization: float | None) -> Fit:
-    """Fit on a Gram matrix, which may be overwritten."""
-    if gram.shape != (len(problem.weights),) * 2 or not np.isfinite([gram.min(), gram.max()]).all():
+def solve(
+    kernel: Callable[..., Array],
+    samples: Array,
+    problem: Problem,
+    solver: str = "ridge",
+    regularization: float | None = None,
+) -> tuple[Fit, str]:
+    """Fit on distinct samples in random order. Return the fit, and the solver that made it."""
+    count = len(samples)
+    if solver == "ridge" and is_past_exact(count):
+        note_nystrom(count)
+        landmarks = samples[: nystrom.landmark_count()]
+        fit = nystrom.fit_nystrom(
+            lambda rows: kernel(samples[rows], landmarks), len(landmarks), problem, regularization
+        )
+        return fit, "nystrom"
+    check_fits_exactly(count, solver)
+    gram = kernel(samples)
+    if gram.shape != (count, count) or not np.isfinite([gram.min(), gram.max()]).all():
         raise InputError("The kernel must give a finite matrix with a row and column per sample.")
-    return (ridge.fit_gram if solver == "ridge" else fit_svm)(gram, problem, regularization)
+    return (ridge.fit_gram if solver == "ridge" else fit_svm)(gram, problem, regularization), solver
+
+
+def looking_up(read: Callable[[Any], Array]) -> Callable[..., Array]:
+    """Return a kernel between row numbers, given a function that indexes a finished matrix."""
+    return lambda rows, columns=None: read(np.ix_(rows, rows if columns is None else columns))
 
 
 def held_out_deviations(fit: Fit, weights: Array) -> Array:

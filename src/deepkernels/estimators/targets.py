@@ -30,7 +30,9 @@ def _as_targets(y: Any, count: int) -> Array:
 def sample_weights(weights: Any, count: int) -> Array:
     if weights is None:
         return np.ones(count)
-    values = as_numbers(np.full(count, weights) if np.isscalar(weights) else weights, "sample_weight")
+    values = as_numbers(
+        np.full(count, weights) if np.isscalar(weights) else weights, "sample_weight"
+    )
     if values.shape != (count,):
         raise InputError(f"sample_weight must have shape ({count},), not {values.shape}.")
     if values.min() < 0 or values.max() == 0:

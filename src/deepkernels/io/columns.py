@@ -51,7 +51,9 @@ class Cells:
     def _plain_numbers(self) -> Array | None:
         """The column, if it is plainly numbers with decimal points: the usual case, read fast."""
         with suppress(pa.ArrowException):
-            text = pa.array(self._column.mask(self._column.isin([""])), pa.string(), from_pandas=True)
+            text = pa.array(
+                self._column.mask(self._column.isin([""])), pa.string(), from_pandas=True
+            )
             numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
             probe = (cell for cell in self._column.iloc[:_PROBE] if isinstance(cell, str))
             if any("." in cell and cells.as_number(cell, ",") is None for cell in probe):
@@ -113,7 +115,9 @@ class Cells:
             return KEEPS_NA if self._has_na_as_value() else ""
         if kind == "time":
             return ""
-        failed = {way: self._factors[2][self._failures(kind, way)].sum() for way in CONVENTIONS[kind]}
+        failed = {
+            way: self._factors[2][self._failures(kind, way)].sum() for way in CONVENTIONS[kind]
+        }
         return min(failed, key=failed.__getitem__) if len(set(failed.values())) > 1 else ""
 
     def _has_na_as_value(self) -> bool:
@@ -153,7 +157,10 @@ class Cells:
             values = [None if t.casefold() in cells.GAPS and t != kept else t for t in texts]
             return series(np.array(values, object)[codes], dtype=object)
         convention = form.convention or CONVENTIONS[form.kind][0]
-        values, failures = list(self._reading(form.kind, convention)), self._failures(form.kind, convention)
+        values, failures = (
+            list(self._reading(form.kind, convention)),
+            self._failures(form.kind, convention),
+        )
         for code in np.flatnonzero(failures):
             values[code] = self._rescue(int(code), form.kind, convention)
             failures[code] = values[code] is None
@@ -218,7 +225,11 @@ class Hints:
 
 
 def read_columns(
-    frame: pd.DataFrame, known: dict[str, Format], hints: Hints | None = None, *, strict: bool = False
+    frame: pd.DataFrame,
+    known: dict[str, Format],
+    hints: Hints | None = None,
+    *,
+    strict: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, Format]]:
     """Return a frame of floats, dates, times and text, and each column's format.
 

@@ -53,7 +53,9 @@ def read(path: PathLike, build: Build = _refuse) -> Any:
                 _check_header(header)
                 arrays = {name: content.get_tensor(name) for name in content.keys()}  # noqa: SIM118
         except (SafetensorError, TypeError, AttributeError) as error:
-            raise InputError(f"It is not a deepkernels file, or it is cut short ({error}).") from error
+            raise InputError(
+                f"It is not a deepkernels file, or it is cut short ({error})."
+            ) from error
         if header.get("sha256") != _checksum(header.get("tree", ""), arrays):
             raise InputError("It is damaged: its checksum does not match its content.")
         try:

@@ -25,7 +25,9 @@ def about(path: PathLike) -> Iterator[None]:
 def existing_file(path: PathLike) -> Path:
     found = Path(path)
     if not found.is_file():
-        raise InputError(f"{path} is a folder, not a file." if found.is_dir() else f"{path} does not exist.")
+        raise InputError(
+            f"{path} is a folder, not a file." if found.is_dir() else f"{path} does not exist."
+        )
     return found
 
 

@@ -62,7 +62,10 @@ def find_table(grid: Grid, header: bool | None, wanted: set[str]) -> tuple[pd.Da
 
 def _first_row(rows: list[list[Any]], wanted: set[str]) -> tuple[int, bool]:
     """Return the number of title rows, and whether the next row has the wanted names."""
-    usual_filled, usual_length = _usual([_filled(row) for row in rows]), _usual(list(map(len, rows)))
+    usual_filled, usual_length = (
+        _usual([_filled(row) for row in rows]),
+        _usual(list(map(len, rows))),
+    )
     for number, row in enumerate(rows[:30] if wanted else []):
         found = wanted & {cells.name_key(cell) for cell in row}
         if 2 * len(found) > len(wanted) and 2 * _filled(row) > usual_filled:
@@ -84,7 +87,11 @@ def _without_footer(numbered: list[tuple[int, list[Any]]]) -> list[tuple[int, li
     while end > 2 and usual > 1:
         line, row = numbered[end - 1]
         position, text = next((i, cells.as_text(c)) for i, c in enumerate(row) if not _is_blank(c))
-        above = {cells.as_text(other[position]) for _, other in numbered[: end - 1][-_ROWS_TO_LOOK_AT:] if len(other) > position}
+        above = {
+            cells.as_text(other[position])
+            for _, other in numbered[: end - 1][-_ROWS_TO_LOOK_AT:]
+            if len(other) > position
+        }
         is_note = _filled(row) == 1 and " " in text and cells.as_date(text, "dmy") is None
         if text in above or not (is_note or _TOTAL.fullmatch(text)):
             break
@@ -152,7 +159,9 @@ def _has_header(frame: pd.DataFrame) -> bool:
 
 def _has_units(body: pd.DataFrame) -> bool:
     """Say whether the first row holds text, such as units, over every column of numbers."""
-    over_numbers = [own for _, own, rest in _first_cells(body) if rest == "number"] if len(body) > 2 else []
+    over_numbers = (
+        [own for _, own, rest in _first_cells(body) if rest == "number"] if len(body) > 2 else []
+    )
     if len(over_numbers) < 2 or set(over_numbers) != {"text"}:
         return False
     warn(f"Line {body.index[0]} is left out, since it looks like units or a second header.")

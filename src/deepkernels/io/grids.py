@@ -118,7 +118,9 @@ def arff(text: str) -> tuple[Grid, list[str]]:
         if in_data:
             rows.append(_arff_row(line, number, defaults))
             lines.append(number)
-        elif match := re.match(rf"@attribute\s+({_ARFF_VALUE}[^\s{{]+)\s*(.*)", line, re.IGNORECASE):
+        elif match := re.match(
+            rf"@attribute\s+({_ARFF_VALUE}[^\s{{]+)\s*(.*)", line, re.IGNORECASE
+        ):
             names.append(_unquote(match[1]))
             if match[2].lower().startswith(("{", "string")):
                 nominal.append(names[-1])
@@ -129,7 +131,9 @@ def arff(text: str) -> tuple[Grid, list[str]]:
 
 def _arff_row(line: str, number: int, defaults: list[str]) -> list[str]:
     if not line.startswith("{"):
-        return [_unquote(value) for value in re.findall(rf"\s*({_ARFF_VALUE}[^,]*)\s*,", line + ",")]
+        return [
+            _unquote(value) for value in re.findall(rf"\s*({_ARFF_VALUE}[^,]*)\s*,", line + ",")
+        ]
     row = list(defaults)
     for index, value in re.findall(rf"(\d+)\s+({_ARFF_VALUE}[^,}}]+)", line):
         if int(index) >= len(row):

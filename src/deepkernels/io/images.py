@@ -34,7 +34,9 @@ def as_sources(images: Any) -> Any:
         return as_images(images)
     if type(images).__module__ == "torch":
         return as_images(images)
-    sources = list(images.iloc[:, 0] if getattr(images, "ndim", 1) == 2 and hasattr(images, "iloc") else images)
+    sources = list(
+        images.iloc[:, 0] if getattr(images, "ndim", 1) == 2 and hasattr(images, "iloc") else images
+    )
     if not sources:
         raise InputError("X holds no images.")
     return sources
@@ -66,7 +68,9 @@ def _is_array(source: Source) -> bool:
 def _array_pixels(source: Source) -> Array:
     pixels = as_numbers(source, "An image")
     if pixels.ndim not in (2, 3):
-        raise InputError(f"An image must have shape (height, width[, channels]), not {pixels.shape}.")
+        raise InputError(
+            f"An image must have shape (height, width[, channels]), not {pixels.shape}."
+        )
     return as_images(pixels[None], "An image")[0]
 
 
@@ -103,7 +107,9 @@ def _decoded(image: Image.Image, size: Size | None) -> Array:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
     if size is not None:  # Most of the way in 8 bits, so that no large float copy is made.
-        image = image.reduce((max(1, image.width // size[1] // 4), max(1, image.height // size[0] // 4)))
+        image = image.reduce(
+            (max(1, image.width // size[1] // 4), max(1, image.height // size[0] // 4))
+        )
     return to_unit_range(np.atleast_3d(np.asarray(image)))
 
 

@@ -45,7 +45,9 @@ class RawTable:
     proven_decimal: str = ""
     usual_decimal: str = "."
 
-    def typed(self, known: dict[str, Format], names: Iterable[str] | None = None, *, strict: bool = False) -> pd.DataFrame:
+    def typed(
+        self, known: dict[str, Format], names: Iterable[str] | None = None, *, strict: bool = False
+    ) -> pd.DataFrame:
         """Return the named columns, typed. `known` formats are matched as names are."""
         matched = match_names(known, self.cells.columns)
         formats = self.declared | {found: known[name] for name, found in matched.items()}
@@ -55,6 +57,14 @@ class RawTable:
         frame, found = read_columns(cells, formats, hints, strict=strict)
         frame.attrs[FORMATS] = {name: list(astuple(form)) for name, form in found.items()}
         return frame
+
+    def typed_like(self, known: dict[str, Format]) -> pd.DataFrame:
+        """Return every column: typed if it is `known`, and otherwise as text, which cannot fail."""
+        matched = match_names(known, self.cells.columns)
+        if not matched and len(known) == self.cells.shape[1]:  # A model from an array has no names.
+            matched = dict(zip(known, self.cells.columns, strict=True))
+        as_text = dict.fromkeys(self.cells.columns, Format("text"))
+        return self.typed(as_text | {found: known[name] for name, found in matched.items()})
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:

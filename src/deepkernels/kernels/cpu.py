@@ -67,7 +67,9 @@ class CpuEngine:
 
         def work(index: int) -> None:
             products = self._own_products(packs[index][0])
-            totals[index] = compare_with_themselves(self.own_plan, packs[index], products, self.stop)
+            totals[index] = compare_with_themselves(
+                self.own_plan, packs[index], products, self.stop
+            )
 
         run_tasks(work, range(len(packs)), self.threads, self.stop)
         by_image = np.hstack(list(totals))[:, : len(images)]

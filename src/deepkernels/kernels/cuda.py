@@ -79,11 +79,15 @@ class CudaEngine(CpuEngine):
             source = cuda.device_array((count, 1), self.dtype)
             for index, stage in enumerate(plan.stages):
                 pooled = int(stage["pooled_height"] * stage["pooled_width"])
-                target = cuda.device_array((count, max(1, min(table_size, 2 * pooled**2))), self.dtype)
+                target = cuda.device_array(
+                    (count, max(1, min(table_size, 2 * pooled**2))), self.dtype
+                )
                 target[:] = 0
                 grid = (count, int(stage["height"]) if stage["reach_down"] else 1)
                 launch = kernel[grid, int(stage["height"] * stage["width"])]
-                launch(stages, index, *layout, plan.flatten, chosen, *images, source, target, totals)
+                launch(
+                    stages, index, *layout, plan.flatten, chosen, *images, source, target, totals
+                )
                 source = target
             found.append(totals.copy_to_host())
             advance(count)

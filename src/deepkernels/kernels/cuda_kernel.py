@@ -83,7 +83,9 @@ def stage_function(dtype: str) -> Any:
             if index == 0:
                 channels = x_pixels.shape[1] // pixels
                 for channel in range(channels):
-                    nngp += x_pixels[x, p * channels + channel] * y_pixels[y, q * channels + channel]
+                    nngp += (
+                        x_pixels[x, p * channels + channel] * y_pixels[y, q * channels + channel]
+                    )
                 ntk = nngp
             else:
                 nngp = source[pair, p * pixels + q]
@@ -100,7 +102,9 @@ def stage_function(dtype: str) -> Any:
                     nngp, ntk = window(boards[1], nngp, ntk, p, width, has_up, has_down)
                 x_at, y_at = layer["deviations_at"] + 2 * p, layer["deviations_at"] + 2 * q
                 cosine = nngp * (x_deviations[x, x_at + 1] * y_deviations[y, y_at + 1])
-                value, slope = activate(layer["activation"], cosine, number(layer["alpha"]), constants)
+                value, slope = activate(
+                    layer["activation"], cosine, number(layer["alpha"]), constants
+                )
                 nngp = value * (x_deviations[x, x_at] * y_deviations[y, y_at])
                 streams = layer["streams"]
                 ntk = ntk * number(layer["scale"]) * slope + nngp if streams == 2 else nngp
@@ -114,7 +118,11 @@ def stage_function(dtype: str) -> Any:
                     p_weight = weights[index, 0, p_row, a] * weights[index, 1, p_column, b]
                     for c in range(spans[index, 0, q_row, 0], spans[index, 0, q_row, 1]):
                         for d in range(spans[index, 1, q_column, 0], spans[index, 1, q_column, 1]):
-                            weight = p_weight * weights[index, 0, q_row, c] * weights[index, 1, q_column, d]
+                            weight = (
+                                p_weight
+                                * weights[index, 0, q_row, c]
+                                * weights[index, 1, q_column, d]
+                            )
                             at = (a * pooled_width + b) * pooled_pixels + c * pooled_width + d
                             cuda.atomic.add(target, (pair, at), nngp * weight)
                             if streams == 2:

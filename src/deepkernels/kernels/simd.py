@@ -107,7 +107,9 @@ def _exp(builder: Any, value: Any) -> Any:
     for power in reversed(range(degree)):
         series = times_plus(series, rest, 1 / math.factorial(power))
     exponent = builder.add(builder.bitcast(shifted, integers), integers(bias))
-    return builder.fmul(series, builder.bitcast(builder.shl(exponent, integers(mantissa)), value.type))
+    return builder.fmul(
+        series, builder.bitcast(builder.shl(exponent, integers(mantissa)), value.type)
+    )
 
 
 def zero_below(value: Vector, floor: float) -> Vector:

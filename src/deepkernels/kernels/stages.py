@@ -250,5 +250,7 @@ def compare_with_pack(
         x = (images[0][image], images[1][image])
         for index in range(len(plan.stages)):
             source = tables[(index + 1) % 2] if index else products[image]
-            _run_stage(plan, index, x, pack, source, tables[index % 2], scratch, totals[image], stop)
+            _run_stage(
+                plan, index, x, pack, source, tables[index % 2], scratch, totals[image], stop
+            )
     return totals

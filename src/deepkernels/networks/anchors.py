@@ -17,7 +17,11 @@ def sample_patches(maps: Tensor, layer: Layer, per_map: int, generator: torch.Ge
     windows = windows.unfold(3, layer.patch, 1)
     count, _, height, width = windows.shape[:4]
     positions = torch.rand(count, height * width, generator=generator).argsort()[:, :per_map]
-    return windows[torch.arange(count)[:, None], :, positions // width, positions % width].flatten(0, 1).flatten(1)
+    return (
+        windows[torch.arange(count)[:, None], :, positions // width, positions % width]
+        .flatten(0, 1)
+        .flatten(1)
+    )
 
 
 def directions(patches: Tensor) -> Tensor:

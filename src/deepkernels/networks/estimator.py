@@ -12,7 +12,15 @@ from torch import Tensor
 
 from deepkernels.architectures import Architecture
 from deepkernels.architectures.layers import check_architecture
-from deepkernels.networks.network import Filters, Maps, Network, as_maps, build, learn_anchors, torch_device
+from deepkernels.networks.network import (
+    Filters,
+    Maps,
+    Network,
+    as_maps,
+    build,
+    learn_anchors,
+    torch_device,
+)
 from deepkernels.preprocessing.stages import METHODS, PATCH_METHODS, ImagePreprocessor
 from deepkernels.runtime.arrays import Array, as_images, peaks
 from deepkernels.runtime.errors import InputError, check_choice, needs_extra
@@ -44,14 +52,18 @@ class CKNMixin:
             layers[0] = replace(layers[0], patch=1)
         self.preprocessor_ = stage.fit(images)
         # One factor for all images brings any data into the range of float32.
-        self.input_scale_ = float(peaks(stage.transform(images[:: max(1, len(images) // 64)])).max())
+        self.input_scale_ = float(
+            peaks(stage.transform(images[:: max(1, len(images) // 64)])).max()
+        )
         return Architecture(layers, self.architecture.readout)
 
     def _maps(self, images: Array) -> Maps:
         device = torch_device(self.device)
 
         def maps(samples: Array) -> Tensor:
-            return as_maps(self.preprocessor_.transform(images[samples]), device).div_(self.input_scale_)
+            return as_maps(self.preprocessor_.transform(images[samples]), device).div_(
+                self.input_scale_
+            )
 
         return maps
 
@@ -74,7 +86,9 @@ class CKNMixin:
     def _read(self, X: Any) -> Array:
         images, fitted = as_images(X), self.preprocessor_.shape_
         if self.architecture.readout == "flatten" and images.shape[1:] != fitted:
-            raise InputError(f"The images have shape {images.shape[1:]}, but those of fit {fitted}.")
+            raise InputError(
+                f"The images have shape {images.shape[1:]}, but those of fit {fitted}."
+            )
         return images
 
     def plot_filters(self) -> "Figure":
@@ -92,7 +106,9 @@ class CKNMixin:
         columns = math.ceil(math.sqrt(2 * len(filters)))
         padding = [(0, -len(filters) % columns), (0, 1), (0, 1), (0, 0)]
         tiles = np.pad(filters, padding, constant_values=1)
-        sheet = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, columns, *tiles.shape[1:])])
+        sheet = np.vstack(
+            [np.hstack(list(row)) for row in tiles.reshape(-1, columns, *tiles.shape[1:])]
+        )
         figure = Figure(figsize=(8, 8 * sheet.shape[0] / sheet.shape[1]))
         axes = figure.add_axes((0, 0, 1, 1))
         axes.imshow(sheet[:-1, :-1], interpolation="nearest")

@@ -90,7 +90,9 @@ class FiniteNetworkClassifier(ClassifierMixin, BaseEstimator):
             if number == self.depth:
                 break
             if self.batch_norm:
-                variance, mean = statistics[number] if statistics else torch.var_mean(rows, 0, correction=0)
+                variance, mean = (
+                    statistics[number] if statistics else torch.var_mean(rows, 0, correction=0)
+                )
                 used.append((variance.detach(), mean.detach()))
                 rows = (rows - mean) * torch.rsqrt(variance + 1e-5)
             rows = _ACTIVATIONS[self.activation](rows)
@@ -117,7 +119,9 @@ class FiniteNetworkClassifier(ClassifierMixin, BaseEstimator):
             if self.stop_at_zero_error and torch.equal(outputs.argmax(dim=1), labels):
                 break
             steps = zip(weights, torch.autograd.grad(loss, weights), strict=True)
-            weights = [w.detach().add(g, alpha=-self.learning_rate).requires_grad_() for w, g in steps]
+            weights = [
+                w.detach().add(g, alpha=-self.learning_rate).requires_grad_() for w, g in steps
+            ]
         if kept is None:
             raise InputError("The network's outputs overflow. Standardise X.")
         self.weights_ = [matrix.detach().numpy() for matrix in kept[0]]

@@ -16,7 +16,9 @@ _STRETCH = 4.0  # The largest direction of the features holds a small part of th
 
 def unit_features(maps: Tensor, readout: str) -> Tensor:
     """Return each image's features, centred and at unit length. Maps are (n, channels, h, w)."""
-    features = maps.mean(dim=(2, 3)) if readout == "average" else maps.permute(0, 2, 3, 1).flatten(1)
+    features = (
+        maps.mean(dim=(2, 3)) if readout == "average" else maps.permute(0, 2, 3, 1).flatten(1)
+    )
     return functional.normalize(features - features.mean(dim=1, keepdim=True))
 
 

@@ -49,7 +49,9 @@ class CKNLayer(nn.Module):
         self.weight = nn.Parameter(_unit(weight))
         self.log_alpha: nn.Parameter | None = None
         if isinstance(layer.activation, Exponential):
-            self.log_alpha = nn.Parameter(torch.tensor(math.log(layer.activation.alpha)), learn_alpha)
+            self.log_alpha = nn.Parameter(
+                torch.tensor(math.log(layer.activation.alpha)), learn_alpha
+            )
         self._remembered: tuple[list[Tensor], float, tuple[Tensor, Tensor]] | None = None
 
     def forward(self, maps: Tensor) -> Tensor:

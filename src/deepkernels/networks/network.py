@@ -60,7 +60,9 @@ class Network(nn.Sequential):
         """Cut sample numbers into batches, for inputs of this height and width."""
         layers = self.layers
         sizes = Architecture([layer.layer for layer in layers])._sizes((size[0], size[1]))
-        widest = max(math.prod(s[0]) * len(layer.weight) for s, layer in zip(sizes, layers, strict=True))
+        widest = max(
+            math.prod(s[0]) * len(layer.weight) for s, layer in zip(sizes, layers, strict=True)
+        )
         on_gpu = layers[0].weight.is_cuda
         values = _VALUES_IN_A_GPU_BATCH if on_gpu else _VALUES_IN_A_CPU_BATCH
         return [samples[part] for part in blocks(len(samples), values // widest)]
@@ -74,18 +76,24 @@ class Network(nn.Sequential):
                     found = layer(found)
             yield found
 
-    def sample_patches(self, depth: int, maps: Maps, count: int, wanted: int, generator: torch.Generator) -> Tensor:
+    def sample_patches(
+        self, depth: int, maps: Maps, count: int, wanted: int, generator: torch.Generator
+    ) -> Tensor:
         """Return about `wanted` of the patches that a layer sees, from `count` samples."""
         layer = self.layers[depth].layer
         first = next(self.inputs_of(depth, maps, np.arange(1)))
         positions = len(anchors.sample_patches(first, layer, _PATCHES_AN_IMAGE, generator))
-        samples = torch.randperm(count, generator=generator)[: math.ceil(wanted / positions)].numpy()
+        samples = torch.randperm(count, generator=generator)[
+            : math.ceil(wanted / positions)
+        ].numpy()
         each_map = math.ceil(wanted / len(samples))
         batches = self.inputs_of(depth, maps, samples)
         return torch.cat([anchors.sample_patches(b, layer, each_map, generator) for b in batches])
 
 
-def build(architecture: Architecture, channels: int, ridge: float, learn_alpha: bool = False) -> Network:
+def build(
+    architecture: Architecture, channels: int, ridge: float, learn_alpha: bool = False
+) -> Network:
     if not architecture.layers:
         raise InputError("A CKN needs at least one layer.")
     layers = []
@@ -145,8 +153,12 @@ class Filters:
 
     @cached_property
     def _network(self) -> Network:
-        network = build(self.architecture, self.weights[0].shape[1], self.ridge).requires_grad_(False)
-        for layer, weight, log_alpha in zip(network.layers, self.weights, self.log_alphas, strict=True):
+        network = build(self.architecture, self.weights[0].shape[1], self.ridge).requires_grad_(
+            False
+        )
+        for layer, weight, log_alpha in zip(
+            network.layers, self.weights, self.log_alphas, strict=True
+        ):
             layer.weight.copy_(torch.tensor(weight))
             if layer.log_alpha is not None and log_alpha is not None:
                 layer.log_alpha.fill_(log_alpha)

@@ -1,6 +1,7 @@
 """`CKNClassifier`: a CKN whose filters are trained with labels."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -37,7 +38,9 @@ def _encode(network: Network, readout: str, maps: Maps, samples: Array) -> Tenso
         found = hinge.unit_features(last, readout)
         if not done:
             job = f"Features for {len(samples):,} images"
-            memory.require(len(samples) * found[0].nbytes, job, "Use fewer filters or larger pools.")
+            memory.require(
+                len(samples) * found[0].nbytes, job, "Use fewer filters or larger pools."
+            )
             features = found.new_empty(len(samples), found.shape[1])
         features[done : done + len(found)] = found
         done += len(found)
@@ -79,7 +82,9 @@ class _Classification:
 
     def solve_head(self) -> tuple[float, float]:
         samples = np.concatenate([self.train, self.validation])
-        features, held_out = _encode(self.network, self.readout, self.maps, samples).tensor_split([len(self.train)])
+        features, held_out = _encode(self.network, self.readout, self.maps, samples).tensor_split(
+            [len(self.train)]
+        )
         signs, weights = self._tensors(self.train)
         head = hinge.Head(self.head[0], self.head[1], 0.0) if self.head else None
         known = float(self.head[4]) if self.head else self.strength
@@ -94,21 +99,27 @@ class _Classification:
                 break
         assert best is not None
         score, chosen, head = best
-        is_active = hinge.losses(head.margins(features), signs) > 0
+        losses = hinge.losses(head.margins(features), signs)
         strength_kept = torch.tensor(chosen, dtype=torch.float64)
-        self.head = [head.matrix, head.intercept, head.margins(held_out), is_active, strength_kept]
+        self.head = [head.matrix, head.intercept, head.margins(held_out), losses, strength_kept]
+        self.head.append(head.margins(features))
         return head.objective, score
 
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
-        matrix, intercept, _, is_active, _ = self.head
+        matrix, intercept, _, losses, _, before = self.head
         # Samples beyond the margin have no gradient; a few come back in case they have drifted.
-        is_back = torch.rand(len(is_active), generator=generator) < _SHARE_BROUGHT_BACK
-        samples = self.train[(is_active.cpu() | is_back).numpy()]
-        for positions in torch.randperm(len(samples), generator=generator).split(_BATCH):
-            if len(batch := samples[positions.numpy()]):
-                signs, weights = self._tensors(batch)
-                features = hinge.unit_features(self.network(self.maps(batch)), self.readout)
-                yield (hinge.losses(features @ matrix + intercept, signs) * weights).sum() / _BATCH
+        is_back = torch.rand(len(losses), generator=generator) < _SHARE_BROUGHT_BACK
+        active = torch.nonzero((losses > 0).cpu() | is_back)[:, 0]
+        order = active[torch.randperm(len(active), generator=generator)]
+        for batch in order.tensor_split(math.ceil(len(order) / _BATCH)) if len(order) else ():
+            samples = self.train[batch.numpy()]
+            signs, weights = self._tensors(samples)
+            features = hinge.unit_features(self.network(self.maps(samples)), self.readout)
+            margins = features @ matrix + intercept
+            # The next solve's intercept absorbs any common shift. Paying for it here would only
+            # force a smaller rate.
+            margins = margins - (margins - before[batch]).mean(dim=0)
+            yield ((hinge.losses(margins, signs) - losses[batch]) * weights).mean()
 
 
 class CKNClassifier(CKNMixin, ScoringClassifier):
@@ -202,12 +213,18 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         metrics = [
             preconditioner(anchors.directions(patches))
             for depth in range(len(network) if self.max_epochs else 0)
-            for patches in [network.sample_patches(depth, maps, len(images), _PATCHES_FOR_PRECONDITIONER, generator)]
+            for patches in [
+                network.sample_patches(
+                    depth, maps, len(images), _PATCHES_FOR_PRECONDITIONER, generator
+                )
+            ]
         ]
 
         def run(name: str, train: Array, strength: float | None, epochs: int) -> State:
             validation = np.setdiff1d(everything, train)
-            task = _Classification(network, layers.readout, maps, problem, train, validation, strength)
+            task = _Classification(
+                network, layers.readout, maps, problem, train, validation, strength
+            )
             trainer = Trainer(network, task, metrics, self.learning_rate, seed)
             return trainer.run(start, epochs, checkpoint, name)
 
@@ -229,12 +246,16 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         scores = (margins.cpu().numpy().astype(float) + 1) / 2
         return validation, scores if len(scores) else problem.targets[validation]
 
-    def _checkpoint(self, images: Array, problem: Problem, generator: torch.Generator) -> Checkpoint | None:
+    def _checkpoint(
+        self, images: Array, problem: Problem, generator: torch.Generator
+    ) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
         check_writable(self.checkpoint)
         settings = (self.architecture, self.preprocessing, self.regularization, self.learning_rate)
-        digest = hashlib.sha256(repr((*settings, self.learn_alpha, generator.initial_seed())).encode())
+        digest = hashlib.sha256(
+            repr((*settings, self.learn_alpha, generator.initial_seed())).encode()
+        )
         for array in images, problem.targets, problem.weights:
             digest.update(np.ascontiguousarray(array).data)
         return Checkpoint(self.checkpoint, digest.hexdigest())
@@ -244,4 +265,6 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         with serial_blas():
             batches = network.inputs_of(len(network), maps, np.arange(len(samples)))
             features = (hinge.unit_features(last, self.architecture.readout) for last in batches)
-            return np.concatenate([self.solution_.scores(f.cpu().double().numpy()) for f in features])
+            return np.concatenate(
+                [self.solution_.scores(f.cpu().double().numpy()) for f in features]
+            )

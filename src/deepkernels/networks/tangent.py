@@ -54,7 +54,9 @@ def _slope_features(layer: CKNLayer, maps: Tensor, gates: Tensor, phases: Tensor
     return torch.cos(products * (root_alpha / patch_norms(maps, layer.layer)) + phases) * root_alpha
 
 
-def tangent_maps(network: Network, sketches: list[tuple[Array, Array, Array]], maps: Tensor) -> Tensor:
+def tangent_maps(
+    network: Network, sketches: list[tuple[Array, Array, Array]], maps: Tensor
+) -> Tensor:
     """Return the last G, of shape (n, 2 * filters, height, width)."""
     tangent = maps.permute(0, 2, 3, 1)
     for layer, arrays in zip(network.layers, sketches, strict=True):

@@ -18,6 +18,9 @@ from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import each
 
 _MOMENTUM = 0.9
+_MOST_ATTEMPTS = 12
+_STEPS_TO_AVERAGE = 10
+_MOST_RISE = 0.1  # Of the objective.
 _PRECONDITIONER_RIDGE = 0.1  # Of the mean eigenvalue; centred patches have a singular covariance.
 
 
@@ -30,7 +33,7 @@ class Task(Protocol):
         """Fit the head to the network as it is. Return the objective and a validation score."""
 
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
-        """Yield the loss of each batch in one pass."""
+        """Yield each batch's loss in one pass, less what it was at the last solve."""
 
 
 def preconditioner(patches: Tensor) -> Tensor:
@@ -81,7 +84,9 @@ class Checkpoint:
 
     def load(self, run: str, device: torch.device) -> State | None:
         fields = self._runs().get(run)
-        return fields and State(**_converted(fields, np.ndarray, lambda a: torch.tensor(a).to(device)))
+        return fields and State(
+            **_converted(fields, np.ndarray, lambda a: torch.tensor(a).to(device))
+        )
 
     def save(self, run: str, state: State) -> None:
         fields = _converted(vars(state), Tensor, lambda tensor: tensor.detach().cpu().numpy())
@@ -102,7 +107,7 @@ class Trainer:
     """Momentum SGD on the sphere with the automatic rate of Mairal (2016).
 
     The rate starts high. Whenever an epoch raises the objective, it is undone, the momentum is
-    cleared and the rate is halved.
+    cleared and the rate is halved. A pass whose loss clearly rises is given up at once.
     """
 
     network: Network
@@ -124,8 +129,13 @@ class Trainer:
             state = State(start, head, {}, history, 0, start, head)
         for epoch in each(range(len(state.history), epochs + 1), "Training"):
             before, score_before, rate = state.history[-1]
-            self._restore(state, optimiser)
-            objective, score = self._epoch(optimiser, torch.Generator().manual_seed(self.seed + epoch))
+            objective, score = math.inf, 0.0
+            for _ in range(_MOST_ATTEMPTS):
+                self._restore(state, optimiser, rate)
+                if self._pass(optimiser, torch.Generator().manual_seed(self.seed + epoch), before):
+                    objective, score = self.task.solve_head()
+                    break
+                rate, state.moments = rate / 2, {}
             if objective <= before:
                 state.parameters = [value.detach().clone() for value in self.network.parameters()]
                 state.head, state.moments = self.task.head, optimiser.state_dict()["state"]
@@ -140,12 +150,21 @@ class Trainer:
                 checkpoint.save(name, state)
         return state
 
-    def _epoch(self, optimiser: torch.optim.Optimizer, generator: torch.Generator) -> tuple[float, float]:
+    def _pass(
+        self, optimiser: torch.optim.Optimizer, generator: torch.Generator, objective: float
+    ) -> bool:
+        """Make one pass, unless the loss soon shows that the rate is too high."""
+        rise = 0.0
         for loss in self.task.losses(generator):
+            rise += (loss.item() - rise) / _STEPS_TO_AVERAGE
+            if not rise <= _MOST_RISE * objective:
+                return False
             optimiser.zero_grad()
             loss.backward()
-            if not all(p.grad is None or p.grad.isfinite().all() for p in self.network.parameters()):
-                return math.inf, 0.0
+            if not all(
+                p.grad is None or p.grad.isfinite().all() for p in self.network.parameters()
+            ):
+                return False
             with torch.no_grad():
                 for layer, metric in zip(self.network.layers, self.metrics, strict=True):
                     filters, gradients = layer.weight, layer.weight.grad
@@ -157,10 +176,10 @@ class Trainer:
                 optimiser.step()
                 for layer in self.network.layers:
                     layer._constrain()
-        return self.task.solve_head()
+        return True
 
-    def _restore(self, state: State, optimiser: torch.optim.Optimizer) -> None:
+    def _restore(self, state: State, optimiser: torch.optim.Optimizer, rate: float) -> None:
         self.network.assign(state.parameters)
         self.task.head = state.head
-        groups = [g | {"lr": state.history[-1][2]} for g in optimiser.state_dict()["param_groups"]]
+        groups = [g | {"lr": rate} for g in optimiser.state_dict()["param_groups"]]
         optimiser.load_state_dict({"state": copy.deepcopy(state.moments), "param_groups": groups})

@@ -88,7 +88,11 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         for batch in each(batches, "Computing features"):
             with torch.no_grad():
                 first = maps(batch)
-                last = tangent_maps(network, self.sketches_, first) if self.sketches_ else network(first)
+                last = (
+                    tangent_maps(network, self.sketches_, first)
+                    if self.sketches_
+                    else network(first)
+                )
             yield batch, last.permute(0, 2, 3, 1)
 
     def transform(self, X: Any) -> Array:

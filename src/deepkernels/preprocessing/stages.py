@@ -14,7 +14,7 @@ from deepkernels.runtime.errors import InputError, check_choice, check_integer, 
 PATCH_METHODS = ("center_patches", "whiten_patches")
 METHODS = ("raw", "center", "whiten", "zca", "gradient", *PATCH_METHODS)
 
-_PIXELS_TO_LEARN_FROM = 300_000
+_PIXELS_TO_LEARN_FROM = 150_000
 _PIXELS_IN_A_BLOCK = 2**17
 
 
@@ -39,6 +39,8 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
         padding: For the last two methods: `"same"` mirrors the edges, `"valid"` does not pad.
         ridge: What a learned whitening adds to each eigenvalue, as a share of their mean. None
             means 0.1 for `"zca"` and 0.01 for `"whiten_patches"`.
+        keep_mean: For `"whiten_patches"`, put each patch's mean colour back, whitened, at this
+            share of the patches' typical length.
 
     Examples:
         >>> import numpy as np, deepkernels as dk
@@ -54,21 +56,26 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
         patch: int = 3,
         padding: str = "same",
         ridge: float | None = None,
+        keep_mean: float = 0.0,
     ) -> None:
         self.method = method
         self.patch = patch
         self.padding = padding
         self.ridge = ridge
+        self.keep_mean = keep_mean
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the whitening, if any, from images (n, height, width, channels)."""
         check_choice("method", self.method, METHODS)
         check_choice("padding", self.padding, ("same", "valid"))
         check_integer("patch", self.patch, 1)
+        check_number("keep_mean", self.keep_mean)
         if self.ridge is not None:
             check_number("ridge", self.ridge, strict=True)
         if self.patch == 1 and self.method in ("center", "whiten", *PATCH_METHODS):
-            raise InputError(f"{self.method!r} needs patches of 2 or more: a centred pixel is zero.")
+            raise InputError(
+                f"{self.method!r} needs patches of 2 or more: a centred pixel is zero."
+            )
         images = as_images(X)
         self.shape_, self.mean_, self.matrix_ = images.shape[1:], np.zeros(0), np.zeros((0, 0))
         self._check_shape(images)
@@ -79,15 +86,29 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
             rows = _unit_rows(images)
             self.mean_ = rows.mean(axis=0)
             self.matrix_ = patches.zca(rows - self.mean_, self.ridge or 0.1).astype(np.float32)
-        elif self.method in PATCH_METHODS:
-            matrix = patches.centring(self.patch, images.shape[-1])
-            if self.method == "whiten_patches":
-                step = max(1, images[..., 0].size // _PIXELS_TO_LEARN_FROM)
-                sample = patches.extract(images[::step].astype(float), self.patch)
-                centred = sample.reshape(-1, len(matrix)) @ matrix
-                matrix = matrix @ patches.zca(centred, self.ridge or 0.01)
-            self.matrix_ = matrix.astype(np.float32)
+        elif self.method == "center_patches":
+            self.matrix_ = patches.centring(self.patch, images.shape[-1]).astype(np.float32)
+        elif self.method == "whiten_patches":
+            self._fit_patch_whitening(images)
         return self
+
+    def _fit_patch_whitening(self, images: Array) -> None:
+        sample = images[:: max(1, images[..., 0].size // _PIXELS_TO_LEARN_FROM)].astype(float)
+        centring = patches.centring(self.patch, images.shape[-1])
+        # With their mirror images, so that the stage treats left and right alike.
+        both = np.concatenate([sample, sample[:, :, ::-1]])
+        rows = patches.extract(both, self.patch).reshape(-1, len(centring))
+        matrix = centring @ patches.zca(rows @ centring, self.ridge or 0.01)
+        if self.keep_mean:
+            averaging = np.eye(len(centring)) - centring
+            self.mean_ = rows.mean(axis=0) @ averaging
+            colour = averaging @ patches.zca(rows @ averaging - self.mean_, 0.1)
+            sizes = [np.linalg.norm((rows - self.mean_) @ part) for part in (matrix, colour)]
+            # Images of one flat colour have nothing else to be measured against.
+            has_detail = np.linalg.norm(rows @ centring) > 1e-6 * np.linalg.norm(rows)
+            factor = self.keep_mean * sizes[0] / (sizes[1] or 1.0)
+            matrix = matrix + factor * colour if has_detail else colour
+        self.matrix_ = matrix.astype(np.float32)
 
     def _check_shape(self, images: Array) -> None:
         shape = images.shape[1:]
@@ -117,7 +138,10 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
                 return patches.gradients(images.astype(float))
             case "raw":
                 return images.copy()
-        extracted = patches.extract(images.astype(np.float32), self.patch, self.padding)
+        images = images.astype(np.float32)
+        if self.mean_.size:
+            images -= self.mean_[: images.shape[-1]]
+        extracted = patches.extract(images, self.patch, self.padding)
         return (extracted.reshape(-1, len(self.matrix_)) @ self.matrix_).reshape(extracted.shape)
 
 

@@ -101,7 +101,12 @@ class _Meter:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-            columns = ("{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[left]}")
+            columns = (
+                "{task.description}",
+                BarColumn(),
+                TaskProgressColumn(),
+                "{task.fields[left]}",
+            )
             self._bar = Progress(
                 *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
             )

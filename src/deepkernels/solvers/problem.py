@@ -100,7 +100,9 @@ class Pairwise:
     def scores(self, values: Array) -> Array:
         count = len(self.classes)
         ends = np.cumsum(self.support_counts)
-        parts = [slice(end - size, end) for end, size in zip(ends, self.support_counts, strict=True)]
+        parts = [
+            slice(end - size, end) for end, size in zip(ends, self.support_counts, strict=True)
+        ]
         sums = np.stack([values[:, part] @ self.coefficients[:, part].T for part in parts], axis=1)
         first, second = np.triu_indices(count, 1)
         margins = np.full((len(values), count, count), np.inf)

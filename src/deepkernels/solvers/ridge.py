@@ -129,7 +129,9 @@ def fit_features(
         offset += roots[rows, 0] @ block / total
     covariance -= total * np.outer(offset, offset)
     centre = guess + offset
-    eigenvalues, vectors = _eigen(covariance if mapping is None else mapping.T @ covariance @ mapping)
+    eigenvalues, vectors = _eigen(
+        covariance if mapping is None else mapping.T @ covariance @ mapping
+    )
     vectors = vectors if mapping is None else mapping @ vectors
     projected = vectors.T @ cross
     alpha, held_out, leverage = _leave_one_out(

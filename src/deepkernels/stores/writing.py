@@ -38,7 +38,11 @@ def store_gram(
         raise InputError(f"A Gram store needs a DenseKernel or a ConvKernel, not {kernel!r}.")
     rows, columns = kernel._checked_samples(X, Y)
     # Dask gives each task one thread.
-    job = Job(kernel if client is None else clone(kernel).set_params(n_jobs=1, progress=False), rows, columns)
+    job = Job(
+        kernel if client is None else clone(kernel).set_params(n_jobs=1, progress=False),
+        rows,
+        columns,
+    )
     provenance = layout.provenance(kernel, rows, columns)
     if not Path(path).exists() or (Path(path).is_dir() and not any(Path(path).iterdir())):
         _create(Path(path), job, provenance)

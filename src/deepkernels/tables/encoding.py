@@ -42,7 +42,9 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     limits.check(len(X), limits.ROWS, "Rows")
     limits.check(X.shape[1], limits.COLUMNS, "Columns")
     is_named = any(isinstance(name, str) for name in X.columns)
-    names = pd.Index([str(name) for name in X.columns] if is_named else map("x{}".format, range(X.shape[1])))
+    names = pd.Index(
+        [str(name) for name in X.columns] if is_named else map("x{}".format, range(X.shape[1]))
+    )
     if names.has_duplicates:
         raise InputError(f"X has several columns named {listed(set(names[names.duplicated()]))}.")
     return X.set_axis(names, axis=1), is_named
@@ -162,14 +164,19 @@ def _cleaned(typed: pd.DataFrame, missing_values: tuple[float, ...]) -> pd.DataF
         elif values.dtype.kind == "f":
             numbers = values.to_numpy()
             if (is_huge := np.abs(numbers) > _LARGEST_NUMBER).any():
-                warn(f"Column {name!r} is infinite in {counted(is_huge.sum(), 'row')}, read as gaps.")
+                warn(
+                    f"Column {name!r} is infinite in {counted(is_huge.sum(), 'row')}, read as gaps."
+                )
             values = np.where(is_huge | np.isin(numbers, missing_values), np.nan, numbers)
         columns[name] = values
     return pd.DataFrame(columns, index=typed.index)
 
 
 def fit_encoder(
-    frame: pd.DataFrame, is_named: bool, missing_values: tuple[float, ...]
+    frame: pd.DataFrame,
+    is_named: bool,
+    missing_values: tuple[float, ...],
+    keep_all_numbers: bool = False,
 ) -> tuple[Encoder, pd.DataFrame]:
     """Return the encoder, and the cleaned frame that its `encode` takes."""
     typed, formats = read_columns(frame, {})
@@ -184,6 +191,8 @@ def fit_encoder(
     if not is_named or all(role in IGNORED for role in roles.values()):
         serial = [n for n in roles if roles[n] == "identifier" and formats[n].kind == "number"]
         roles |= dict.fromkeys(serial, "number")
+    if keep_all_numbers:
+        roles |= {name: "number" for name in roles if formats[name].kind == "number"}
     columns = [_described(Column(name, formats[name], roles[name]), clean[name]) for name in clean]
     return Encoder(columns, is_named, missing_values), clean
 

@@ -68,7 +68,9 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
     count = len(rows)
     is_large = machine.is_past_exact(count)
     exact = min(_ROWS_TO_PICK_FOR_NYSTROM, nystrom.most_exact_rows()) if is_large else count
-    tuned = exact if exact <= _TUNE_ON_ALL and not is_large else min(2 * exact // 3, _MOST_TUNING_ROWS)
+    tuned = (
+        exact if exact <= _TUNE_ON_ALL and not is_large else min(2 * exact // 3, _MOST_TUNING_ROWS)
+    )
     machine.check_fits_exactly(exact, "ridge")
     if is_large:
         machine.note_nystrom(count)
@@ -98,7 +100,9 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
         deviations.append(machine.held_out_deviations(fit, head.weights))
     weights = weigh(np.array(scores), problem.subset(judged))
     # A linear kernel knows nothing of the distance to the data, so it never sets the spread.
-    leader = int(np.argmax([(1 + w) * (m.kernel.depth > 0) for m, w in zip(members, weights, strict=True)]))
+    leader = int(
+        np.argmax([(1 + w) * (m.kernel.depth > 0) for m, w in zip(members, weights, strict=True)])
+    )
     view, kernel, alpha = members[leader].view, members[leader].kernel, members[leader].alpha
     spread = Spread(kernel, view(rows[:tuned]), head.weights, alpha)
     if is_large:

@@ -48,7 +48,9 @@ class _TableEstimator(Scorer):
         used = np.flatnonzero(problem.weights)
         frame, problem = frame.iloc[used], problem.subset(used)
         given = [] if self.missing_values is None else np.ravel(self.missing_values)
-        codes = tuple(as_numbers(given, "missing_values").astype(float).tolist()) if len(given) else ()
+        codes = (
+            tuple(as_numbers(given, "missing_values").astype(float).tolist()) if len(given) else ()
+        )
         self.encoder_, clean = fit_encoder(frame, is_named, codes)
         self.n_features_in_ = frame.shape[1]
         vars(self).pop("feature_names_in_", None)
@@ -57,7 +59,9 @@ class _TableEstimator(Scorer):
         self.column_roles_ = {column.name: column.role for column in self.encoder_.columns}
         if not self.encoder_.used:
             warn("No column is of use: all are constant, identifiers or free text.")
-        numbers = {n: clean[n].to_numpy() for n, role in self.column_roles_.items() if role == "number"}
+        numbers = {
+            n: clean[n].to_numpy() for n, role in self.column_roles_.items() if role == "number"
+        }
         if problem.task == "values":
             numbers["the target"] = problem.targets[:, 0]
         suspicions.warn_of_gap_codes(numbers)

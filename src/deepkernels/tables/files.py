@@ -43,7 +43,9 @@ def find_column(table: RawTable, name: str) -> str:
 def infer_task(values: Any) -> str:
     """Return regression for numbers, unless they are two values or a few whole ones that recur."""
     series = pd.Series(np.ravel(values)).dropna().infer_objects()
-    if series.dtype.kind not in "iuf" or isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+    if series.dtype.kind not in "iuf" or isinstance(
+        getattr(values, "dtype", None), pd.CategoricalDtype
+    ):
         return CLASSIFICATION
     distinct = series.nunique()
     are_codes = (series % 1 == 0).all() and distinct <= min(_MOST_NUMBERED_CLASSES, len(series) / 2)

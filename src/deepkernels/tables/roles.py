@@ -8,7 +8,9 @@ import pandas as pd
 IGNORED = ("constant", "identifier", "free text")
 
 _LEAST_ROWS = 20  # Fewer say nothing about whether values recur.
-_ID_NAME = re.compile(r"(^|[\s_.-])(id|uuid|guid|key)$|^id[\s_.-]|^(index|unnamed: 0)$", re.IGNORECASE)
+_ID_NAME = re.compile(
+    r"(^|[\s_.-])(id|uuid|guid|key)$|^id[\s_.-]|^(index|unnamed: 0)$", re.IGNORECASE
+)
 _ID_SUFFIX = re.compile(r"[a-z]Id$|ID$")
 _COUNTER_NAME = re.compile(r"(^|[\s_.-])(no|nr|number|row)\.?$|#$", re.IGNORECASE)
 
@@ -25,7 +27,9 @@ def role_of(name: str, kind: str, values: pd.Series) -> str:
     if kind != "text":
         return kind
     words = filled.drop_duplicates().str.count(" ").mean() + 1
-    rarely_recurs = distinct > len(filled) / 2 and (distinct >= _LEAST_ROWS or distinct == len(values) > 5)
+    rarely_recurs = distinct > len(filled) / 2 and (
+        distinct >= _LEAST_ROWS or distinct == len(values) > 5
+    )
     if rarely_recurs:
         return "free text" if words >= 3 and not is_called_id else "identifier"
     is_sparse_prose = words >= 4 and len(filled) < len(values) / 2 and distinct > 5
@@ -41,5 +45,7 @@ def _is_serial(name: str, values: np.ndarray, is_called_id: bool) -> bool:
     # Row numbers start near zero and leave few holes, even after a split. Years do not start so.
     is_dense = 0 <= values.min() <= 10 and values.max() < 1.5 * distinct + 1
     if _COUNTER_NAME.search(name):
-        return distinct == len(values) or (is_dense and distinct >= max(_LEAST_ROWS, len(values) / 3))
+        return distinct == len(values) or (
+            is_dense and distinct >= max(_LEAST_ROWS, len(values) / 3)
+        )
     return bool(is_dense and distinct == len(values) >= _LEAST_ROWS)

@@ -69,10 +69,14 @@ def _determines(values: pd.Series, role: str, targets: Array, are_classes: bool)
     ranks, targets = rankdata(values[is_known].rank()), targets[is_known]
     if not are_classes:
         is_varied = np.ptp(targets[:, 0]) > 0
-        return bool(is_varied and np.corrcoef(ranks, rankdata(targets[:, 0]))[0, 1] ** 2 > _LEAKING_SHARE)
+        return bool(
+            is_varied and np.corrcoef(ranks, rankdata(targets[:, 0]))[0, 1] ** 2 > _LEAKING_SHARE
+        )
     # Each class has a range of its own, which no other class enters.
     spans = pd.Series(ranks).groupby(targets.argmax(axis=1)).agg(["min", "max"]).sort_values("min")
-    return bool(len(spans) > 1 and np.all(spans["max"].to_numpy()[:-1] < spans["min"].to_numpy()[1:]))
+    return bool(
+        len(spans) > 1 and np.all(spans["max"].to_numpy()[:-1] < spans["min"].to_numpy()[1:])
+    )
 
 
 def _exact_terms(numbers: pd.DataFrame, target: Array) -> list[str]:

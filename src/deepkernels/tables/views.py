@@ -59,7 +59,9 @@ class View:
             levels = np.linspace(0, 1, self.knots.shape[1])
             for column, knots in zip(rows.T, self.knots, strict=True):
                 # From below and from above, so that tied values get their middle rank.
-                column[:] = np.interp(column, knots, levels) - np.interp(-column, -knots[::-1], levels)
+                column[:] = np.interp(column, knots, levels) - np.interp(
+                    -column, -knots[::-1], levels
+                )
         return rows
 
     def with_metric(self, metric: Array) -> "View":

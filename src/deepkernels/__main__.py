@@ -1,0 +1,3 @@
+from deepkernels.cli import main
+
+main()

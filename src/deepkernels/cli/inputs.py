@@ -1,0 +1,106 @@
+"""Files to data, for the commands. Imported only once a command runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deepkernels.io import folders
+from deepkernels.io.files import about
+from deepkernels.io.tables import RawTable, ReadOptions, named_by_position, read_raw
+from deepkernels.persistence import load
+from deepkernels.runtime.arrays import Array
+from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.progress import note
+from deepkernels.tables.files import Source, find_column, read_target
+
+
+@dataclass(frozen=True)
+class Training:
+    X: pd.DataFrame
+    y: pd.Series
+    task: str
+    source: Source
+
+
+def read_data(path: Path, options: ReadOptions, target: str | None) -> RawTable | None:
+    """Return a file's cells, or None for a folder."""
+    is_name = target is not None and not target.isdecimal()
+    return None if path.is_dir() else read_raw(path, options, [str(target)] if is_name else [])
+
+
+def training_table(
+    table: RawTable,
+    target: str | None,
+    task: str | None,
+    drop: list[str] | None,
+    missing: list[float] | None,
+    keep_case: bool,
+) -> Training:
+    columns = list(table.cells.columns)
+    name = columns[-1] if target is None else find_column(table, target)
+    if target is None:
+        note(f"The target is the last column, {name!r}; --target names another.")
+    left_out = {name, *(find_column(table, column) for column in drop or [])}
+    if len(left_out) == len(columns):
+        raise InputError("There is no column besides the target. Is --separator needed?")
+    y, task, form = read_target(table, name, task, missing or (), keep_case=keep_case)
+    X = table.typed({}, [column for column in columns if column not in left_out]).loc[y.index]
+    return Training(X, y, task, Source(columns, name, form))
+
+
+def labelled_images(
+    path: Path, table: RawTable | None, target: str | None, multilabel: bool = False
+) -> folders.Labelled:
+    if table is None:
+        return folders.labelled_by_folder(path)
+    return folders.labelled_by_table(
+        table.cells, path, target and find_column(table, target), multilabel
+    )
+
+
+def label_matrix(labels: list[set[str]], names: list[str]) -> Array:
+    return np.array([[name in row for name in names] for row in labels], int)
+
+
+def load_model(path: Path, quiet: bool, device: str, backbone: str | None) -> tuple[Any, bool]:
+    """Return a model that the commands can use, and whether it takes images."""
+    model = load(path)
+    takes_images = hasattr(model, "skipped_")
+    if not (takes_images or hasattr(model, "encoder_")):
+        raise InputError(
+            f"{path} holds a {type(model).__name__}. The commands take a fitted NTKClassifier, "
+            "NTKRegressor or ImageClassifier; use dk.load in Python for this one."
+        )
+    model.set_params(progress=not quiet)
+    if takes_images:
+        model.set_params(device=device, backbone=backbone or model.backbone)
+    return model, takes_images
+
+
+def table_for(model: Any, path: Path, options: ReadOptions) -> tuple[RawTable, pd.DataFrame]:
+    """Return a file's cells, and its columns as the model learned to read them."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but the model was fitted on a table.")
+    formats = model.encoder_.formats()
+    table, layouts = read_raw(path, options, formats), [list(formats)]
+    if (source := getattr(model, "source_", None)) is not None:
+        layouts += [source.columns, [name for name in source.columns if name != source.target]]
+    with about(path):
+        table = named_by_position(table, layouts)
+        frame = table.typed_like(formats)
+    return table, frame if model.encoder_.is_named else frame.set_axis(
+        range(frame.shape[1]), axis=1
+    )
+
+
+def image_probabilities(model: Any, paths: list[Path]) -> tuple[Array, dict[int, str]]:
+    """Return the probabilities of the readable images, and why the others cannot be read."""
+    scores, failures = model._readable_scores(paths)
+    return model.calibration_.probabilities(scores), failures
+
+
+def label_names(model: Any) -> list[str]:
+    return getattr(model, "label_names_", None) or [str(label) for label in model.classes_]

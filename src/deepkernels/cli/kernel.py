@@ -1,0 +1,167 @@
+"""`deepkernels kernel`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from deepkernels.cli import options
+from deepkernels.cli.console import show
+from deepkernels.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from deepkernels.io.tables import ReadOptions
+    from deepkernels.runtime.arrays import Array
+
+
+def kernel(
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA", help="A table, a folder of images, or a .npy file of rows or images."
+        ),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="STORE.zarr", help="The store to write or complete.")
+    ],
+    against: Annotated[
+        Path | None,
+        Option("--against", metavar="DATA", help="Data of the same kind for the columns."),
+    ] = None,
+    architecture: Annotated[
+        str | None,
+        Option(
+            "--architecture",
+            metavar="NAME",
+            help="denseN or cntkN for N layers; myrtle5, myrtle7 or myrtle10. By default, dense3 for rows and cntk5 for images.",
+        ),
+    ] = None,
+    kind: Annotated[str, Option("--kind", metavar="KIND", help="ntk or nngp.")] = "ntk",
+    frozen: Annotated[
+        int, Option("--frozen", metavar="N", help="How many first layers are not trained.")
+    ] = 0,
+    normalize: Annotated[bool, Option("--normalize", help="Scale to a unit diagonal.")] = False,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            "--scheduler", metavar="ADDRESS", help="A Dask scheduler; local threads by default."
+        ),
+    ] = None,
+    drop: options.Drop = None,
+    size: options.Size = None,
+    device: options.Device = "cpu",
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Write a kernel matrix to a Zarr store. Run it again to resume."""
+    from deepkernels.io.tables import ReadOptions
+    from deepkernels.runtime.progress import showing
+    from deepkernels.stores.layout import import_zarr
+    from deepkernels.stores.writing import store_gram
+
+    import_zarr()
+    paths = [data] if against is None else [data, against]
+    if len({(path.is_dir(), path.suffix == ".npy") for path in paths}) > 1:
+        raise InputError(f"{data} and {against} must both be tables, folders or .npy files.")
+    with showing(not quiet):
+        if data.is_dir():
+            samples = _images(paths, size)
+        elif data.suffix == ".npy":
+            samples = [_array(path) for path in paths]
+        else:
+            reading = ReadOptions(sheet, separator, encoding, header, decimal, date_order)
+            samples = _tables(paths, reading, drop or [])
+        name = architecture or ("dense3" if samples[0].ndim == 2 else "cntk5")
+        chosen = _kernel(name, device, {"kind": kind, "frozen": frozen, "normalize": normalize})
+        if name.startswith("dense") and samples[0].ndim > 2:
+            samples = [part.reshape(len(part), -1) for part in samples]
+        matrix = store_gram(chosen, *samples, path=output, client=scheduler)
+    show(
+        {
+            "Kernel": f"{name}, {kind}",
+            "Shape": "{} x {}".format(*matrix.shape),
+            "Saved": str(output),
+        }
+    )
+
+
+def _kernel(name: str, device: str, arguments: dict[str, Any]) -> Any:
+    import deepkernels as dk
+
+    match = re.fullmatch(r"(dense|cntk|myrtle)-?(\d{1,4})", name)
+    if match is None:
+        raise InputError(f"--architecture must be like dense3, cntk14 or myrtle10, not {name!r}.")
+    if match[1] != "dense":
+        network = getattr(dk.architectures, match[1])(int(match[2]))
+        return dk.ConvKernel(network, device=device, **arguments)
+    if device != "cpu":
+        raise InputError("--device is for convolutional kernels; dense ones run on the CPU.")
+    return dk.DenseKernel(int(match[2]), **arguments)
+
+
+def _array(path: Path) -> "Array":
+    import numpy as np
+
+    from deepkernels.io.files import existing_file
+
+    file = existing_file(path)
+    try:
+        return np.asarray(np.load(file, mmap_mode="r"))
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a .npy file of numbers.") from error
+
+
+def _images(folders: list[Path], size: int | None) -> list["Array"]:
+    """Read each folder's images in the order of their sorted paths."""
+    from deepkernels.images import sizing
+    from deepkernels.io.folders import image_files
+    from deepkernels.runtime.progress import note
+
+    files = [image_files(folder) for folder in folders]
+    shapes, _ = sizing.find_shapes(files[0])
+    height, width, channels = sizing.working_shape(shapes, size)
+    if size is None and (shapes == shapes[0]).all() and shapes[0, :2].max() <= sizing.USUAL_SIDE:
+        height, width, channels = map(int, shapes[0])
+    note(f"Images are read at {height} x {width} pixels, with values from 0 to 1.")
+    samples = []
+    for paths in files:
+        images, failures = sizing.read_all(paths, (height, width, channels))
+        if failures:  # Skipping one would shift every later row.
+            raise InputError(f"{next(iter(failures.values()))} Remove it, or replace it.")
+        samples.append(images)
+    return samples
+
+
+def _tables(paths: list[Path], reading: "ReadOptions", drop: list[str]) -> list["Array"]:
+    """Return tables of numbers as they are, and others encoded as the first one teaches."""
+    import numpy as np
+
+    from deepkernels.io.files import about
+    from deepkernels.io.tables import named_by_position, read_raw
+    from deepkernels.runtime.progress import note
+    from deepkernels.tables.encoding import fit_encoder
+    from deepkernels.tables.files import find_column
+    from deepkernels.tables.views import fit_view
+
+    with about(paths[0]):
+        table = read_raw(paths[0], reading)
+        columns, left_out = list(table.cells), {find_column(table, name) for name in drop}
+        frame = table.typed({}, [name for name in columns if name not in left_out])
+    is_plain = all(kind.kind == "f" for kind in frame.dtypes) and np.isfinite(frame).all(axis=None)
+    encoder, clean = fit_encoder(frame, True, (), keep_all_numbers=is_plain)
+    samples = [encoder.encode(clean)]
+    for path in paths[1:]:
+        with about(path):
+            other = named_by_position(read_raw(path, reading, list(frame)), [list(frame), columns])
+            samples.append(encoder.transform(other.typed_like(encoder.formats()), "kernel"))
+    if is_plain:
+        return samples
+    note("The table has text, dates or gaps, so its columns are encoded and standardised.")
+    view = fit_view("plain", samples[0], encoder.layout(), unit=False)
+    return [view(rows) for rows in samples]

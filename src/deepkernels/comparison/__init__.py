@@ -1,0 +1,1 @@
+"""Comparing models: on one table by cross-validation, and across many by their ranks."""
