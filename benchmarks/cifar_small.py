@@ -7,7 +7,8 @@ Whether their `fix` flag was on is decided on training images that are held out.
 
 import loaders
 import numpy as np
-from harness import Record, mean_and_spread, parser, show
+from harness import Record, best_time, mean_and_spread, parser, show, timed
+from sklearn.pipeline import make_pipeline
 
 import deepkernels as dk
 
@@ -118,6 +119,30 @@ class Experiment:
         rows = [[n, f"{self.record.get(f'resnet-{n}', measure, n):.1f}"] for n in sizes]
         show("ResNet-34, one draw", ["n", "accuracy"], rows)
 
+    def run_sketch(self):
+        """Compare the linear-time CKN with the exact 5-layer CNTK, in accuracy and in time."""
+        train, test, width = self.train, self.test, self.options.filters
+        kernel = dk.ConvKernel(dk.architectures.cntk(5), normalize=True)
+        gram, cross = self.matrices("exact", kernel, [5], train, test)
+        exact = accuracy(gram[0], cross[0], self.labels, self.test_labels)
+        # The exact kernel's cost is proportional to its pairs, so a part of them is timed.
+        pairs = len(train) * (len(train) + 1) / 2 + len(train) * len(test)
+        part = test[:16], train[:128]
+        exact_seconds = best_time(lambda: kernel(*part), 2) * pairs / len(part[0]) / len(part[1])
+
+        def approximate(seed):
+            ckn = dk.CKN(dk.architectures.cntk(5, filters=width), "ntk", random_state=seed)
+            head = dk.KernelClassifier(dk.DenseKernel(0, normalize=True))
+            model = make_pipeline(ckn, head).fit(train, self.labels)
+            return 100 * model.score(test, self.test_labels)
+
+        scores, seconds = np.transpose([timed(approximate, seed) for seed in range(3)])
+        rows = [
+            ["exact", f"{exact:.1f}", f"{exact_seconds:.0f}"],
+            [f"CKN of {width} filters", mean_and_spread(scores), f"{seconds.mean():.0f}"],
+        ]
+        show(f"5-layer CNTK at n = {len(train)}", ["method", "accuracy", "seconds"], rows)
+
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
@@ -125,6 +150,7 @@ if __name__ == "__main__":
     arguments.add_argument("--pool", type=int, default=320, help="training images")
     arguments.add_argument("--test", type=int, default=400, help="test images")
     arguments.add_argument("--resnet-sizes", type=int, nargs="+", default=[10, 20, 40])
+    arguments.add_argument("--filters", type=int, default=96, help="of the sketched CKN")
     arguments.add_argument("--device", default="cpu")
     options = arguments.parse_args()
     if options.quick:

@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import multiprocessing
 import os
+import resource
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +83,20 @@ def mean_and_spread(values, digits=1):
     """Return "mean ± standard deviation", or the value itself if there is only one."""
     spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
     return f"{np.mean(values):.{digits}f}{spread}"
+
+
+def peak_megabytes():
+    """Return this process's peak resident memory."""
+    if (status := Path("/proc/self/status")).exists():  # Unlike `getrusage`, it starts afresh.
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Bytes on macOS.
+
+
+def _with_peak(function, arguments):
+    return function(*arguments), peak_megabytes()
+
+
+def in_new_process(function, *arguments):
+    """Return the function's result in a fresh process, and that process's peak megabytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, arguments).result()
