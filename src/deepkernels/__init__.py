@@ -4,7 +4,64 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    pass
+    from deepkernels import architectures
+    from deepkernels.architectures import (
+        Architecture,
+        AveragePool,
+        Exponential,
+        GaussianPool,
+        GlobalPool,
+        Layer,
+        ReLU,
+    )
+    from deepkernels.comparison.ranking import plot_pairwise, rank_models
+    from deepkernels.comparison.validation import compare
+    from deepkernels.estimators.kernel import KernelClassifier, KernelRegressor
+    from deepkernels.images.classifier import ImageClassifier
+    from deepkernels.io.tables import read_table
+    from deepkernels.kernels.conv import ConvKernel
+    from deepkernels.kernels.dense import DenseKernel
+    from deepkernels.networks.finite import FiniteNetworkClassifier
+    from deepkernels.networks.layer import CKNLayer
+    from deepkernels.networks.supervised import CKNClassifier
+    from deepkernels.networks.unsupervised import CKN
+    from deepkernels.persistence import load, save
+    from deepkernels.preprocessing.stages import ImagePreprocessor
+    from deepkernels.runtime.errors import DataWarning, InputError
+    from deepkernels.stores.writing import store_gram
+    from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
+
+__all__ = [
+    "Architecture",
+    "AveragePool",
+    "CKN",
+    "CKNClassifier",
+    "CKNLayer",
+    "ConvKernel",
+    "DataWarning",
+    "DenseKernel",
+    "Exponential",
+    "FiniteNetworkClassifier",
+    "GaussianPool",
+    "GlobalPool",
+    "ImageClassifier",
+    "ImagePreprocessor",
+    "InputError",
+    "KernelClassifier",
+    "KernelRegressor",
+    "Layer",
+    "NTKClassifier",
+    "NTKRegressor",
+    "ReLU",
+    "architectures",
+    "compare",
+    "load",
+    "plot_pairwise",
+    "rank_models",
+    "read_table",
+    "save",
+    "store_gram",
+]
 
 # Each name is imported on first use, so that `--help` is instant and extras stay optional.
 _HOMES = {
@@ -50,4 +107,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, "architectures", "__version__"])
+    return [*__all__, "__version__"]

@@ -32,8 +32,6 @@ class _KernelEstimator(Scorer):
             check_number("alpha", self.alpha)
         if self.C is not None:
             check_number("C", self.C, strict=True)
-        if (self.C if self.solver == "ridge" else self.alpha) is not None:
-            raise InputError("alpha belongs to solver='ridge', and C to solver='svm'.")
         if self.kernel is None:
             self.kernel_ = DenseKernel(input_bias=1.0, normalize=True)
         elif callable(self.kernel) and hasattr(self.kernel, "diag"):
@@ -74,8 +72,8 @@ class KernelClassifier(_KernelEstimator, ScoringClassifier):
         kernel: A `DenseKernel`, a `ConvKernel`, or a kernel of `sklearn.gaussian_process`. None
             means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
         solver: `"ridge"` on one-hot targets, or `"svm"` with a machine for each pair of classes.
-        alpha: The ridge strength; None chooses it by exact leave-one-out.
-        C: The SVM's cost; None chooses it by five folds of one Gram matrix.
+        alpha: For ridge, the strength; None chooses it by exact leave-one-out.
+        C: For the SVM, the cost; None chooses it by five folds of one Gram matrix.
         class_weight: None, `"balanced"`, or a dict from class to weight. Probabilities then refer
             to the reweighted classes.
         progress: Show progress and notes on standard error.
@@ -142,8 +140,8 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
             means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
         solver: `"ridge"`, or `"svm"` with a tube of 0.05 deviations of the target. An SVM's
             deviations and intervals have one width for all samples.
-        alpha: The ridge strength; None chooses it by exact leave-one-out.
-        C: The SVM's cost, for a standardised target; None chooses it by five folds.
+        alpha: For ridge, the strength; None chooses it by exact leave-one-out.
+        C: For the SVM, the cost for a standardised target; None chooses it by five folds.
         progress: Show progress and notes on standard error.
 
     Attributes:

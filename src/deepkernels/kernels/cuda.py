@@ -1,5 +1,6 @@
 """A convolutional kernel's matrix on a CUDA device. The CPU still finds each image's deviations."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -18,8 +19,9 @@ _BYTES_OF_TABLES = 2**29
 
 @cache
 def _compiled(dtype: str) -> Any:
-    # A block of 1024 threads fits only if each uses at most 64 registers.
-    return cuda.jit(max_registers=64)(stage_function(dtype))
+    # A block of 1024 threads fits only if each uses at most 64 registers. The simulator has none.
+    options = {} if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1" else {"max_registers": 64}
+    return cuda.jit(**options)(stage_function(dtype))
 
 
 def _check_supported(plan: Plan, pixels: int) -> None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from deepkernels.runtime.arrays import Array
 
 _MOST_STEPS = 200
-_STRETCH = 4.0  # The largest direction of the features holds a small part of their spread.
+_DIRECTIONS, _ROWS_FOR_DIRECTIONS = 512, 4096
 
 
 def unit_features(maps: Tensor, readout: str) -> Tensor:
@@ -42,15 +42,25 @@ class Head:
 def solve_head(
     features: Tensor, signs: Tensor, weights: Tensor, strength: float, start: Head | None = None
 ) -> Head:
-    """Solve by L-BFGS, in variables that undo the features' common offset and small spread."""
-    centre = features.mean(dim=0)
-    spread = float((features[:4096] - centre).square().sum(dim=1).mean().sqrt()) or 1.0
-    shares = (weights / weights.sum())[:, None]
+    """Solve by L-BFGS, in variables that level the features' mean and largest directions."""
+    centre, shares = features.mean(dim=0), (weights / weights.sum())[:, None]
+    directions, variances = _largest_directions(features[:_ROWS_FOR_DIRECTIONS] - centre)
+    stretches = (variances + strength).rsqrt()[:, None]
+    shape = (features.shape[1] + 1, signs.shape[1])
+
+    def level(matrix: Tensor) -> Tensor:
+        along = (stretches - stretches[-1]) * (directions.T @ matrix)
+        return stretches[-1] * matrix + directions @ along
 
     def unpack(variables: Array) -> tuple[Tensor, Tensor]:
-        stacked = torch.tensor(variables).to(features).view(-1, signs.shape[1])
-        matrix = stacked[:-1] * (_STRETCH / spread)
-        return matrix, stacked[-1] - centre @ matrix
+        stacked = torch.tensor(variables).to(features).view(shape)
+        matrix = level(stacked[:-1])
+        intercept = stacked[-1] - centre @ matrix
+        return (
+            (matrix, intercept)
+            if start is None
+            else (matrix + start.matrix, intercept + start.intercept)
+        )
 
     def objective(variables: Array) -> tuple[float, Array]:
         matrix, intercept = unpack(variables)
@@ -59,13 +69,19 @@ def solve_head(
         total = pulls.sum(dim=0)
         gradient = (pulls.T @ features).T - centre[:, None] * total + strength * matrix
         value = (slack.square() * shares).double().sum() + strength * matrix.double().square().sum()
-        stacked = torch.vstack([gradient * (_STRETCH / spread), total])
+        stacked = torch.vstack([level(gradient), total])
         return float(value) / 2, stacked.double().cpu().numpy().ravel()
 
-    first = np.zeros((features.shape[1] + 1) * signs.shape[1])
-    if start is not None:
-        parts = [start.matrix * (spread / _STRETCH), start.intercept + centre @ start.matrix]
-        first = torch.vstack(parts).double().cpu().numpy().ravel()
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-5, "gtol": 1e-7}
-    best = minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
+    best = minimize(
+        objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options
+    )
     return Head(*unpack(best.x), float(best.fun))
+
+
+def _largest_directions(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return principal directions and their variances, from the span of the first rows."""
+    basis = torch.linalg.qr(rows.T @ (rows @ rows[:_DIRECTIONS].T)).Q
+    projected = (rows @ basis).double()
+    variances, rotation = torch.linalg.eigh(projected.T @ projected / len(rows))
+    return basis @ rotation.flip(1).to(basis), variances.flip(0).clamp_min(0).to(basis)

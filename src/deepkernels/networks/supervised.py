@@ -27,7 +27,7 @@ from deepkernels.solvers.problem import Linear, Problem, merge_identical
 
 _RIDGE = 1e-3
 _BATCH = 128
-_STRENGTHS = 2.0 ** np.arange(2, -11, -2)  # Times 1 / n.
+_STRENGTHS = 2.0 ** np.arange(0, -15, -2)  # Times 1 / n.
 _SHARE_BROUGHT_BACK = 0.1
 _PATCHES_FOR_PRECONDITIONER = 20_000
 

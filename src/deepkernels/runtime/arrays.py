@@ -23,6 +23,8 @@ def as_numbers(values: Any, name: str) -> Array:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers in samples of one shape: {error}") from error
+    if array.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
     if array.size == 0 or array.ndim == 0:

@@ -11,6 +11,9 @@ from deepkernels.runtime.arrays import Array
 # One of several classes, any number of labels, or real values.
 Task = Literal["classes", "labels", "values"]
 
+_SORTING_COLUMNS = 32
+_MOST_SATURATED, _PARTS_WHEN_SATURATED = 250, 5
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -55,7 +58,7 @@ def merge_identical(samples: Array, problem: Problem) -> Merged:
     """Merge identical samples into one, with their total weight and mean target.
 
     The fit is the same, but a held-out sample no longer leaves a twin behind to give it away. The
-    result is shuffled, in a way that does not depend on the order of the samples.
+    result is shuffled, in a way that depends on neither the order nor the scale of the samples.
     """
     used = np.flatnonzero(problem.weights > 0)
     flat = np.ascontiguousarray(samples.reshape(len(samples), -1)[used])
@@ -63,7 +66,13 @@ def merge_identical(samples: Array, problem: Problem) -> Merged:
         flat += 0.0  # Turns -0.0 into 0.0, so that equal numbers have equal bytes.
     keys = flat.view(np.dtype((np.void, flat.shape[1] * flat.itemsize))).ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.random.default_rng(0).permutation(len(first))
+    if _are_saturated(inverse, problem.targets[used], first):
+        turns = np.random.default_rng(0).permutation(len(used))
+        turns[np.lexsort((turns, inverse))] = np.arange(len(used)) % _PARTS_WHEN_SATURATED
+        parts = inverse * _PARTS_WHEN_SATURATED + turns
+        _, first, inverse = np.unique(parts, return_index=True, return_inverse=True)
+    order = np.lexsort(flat[first, :: 1 + flat.shape[1] // _SORTING_COLUMNS].T)
+    order = np.random.default_rng(0).permutation(order)
     group = np.full(len(samples), -1)
     group[used] = np.argsort(order)[inverse]
     weights = np.bincount(group[used], problem.weights[used])
@@ -71,6 +80,19 @@ def merge_identical(samples: Array, problem: Problem) -> Merged:
     shares = problem.weights[used] / weights[group[used]]
     np.add.at(targets, group[used], problem.targets[used] * shares[:, None])
     return Merged(Problem(problem.task, targets, weights), used[first[order]], group)
+
+
+def _are_saturated(group: Array, targets: Array, first: Array) -> bool:
+    """Say whether a few distinct samples recur so often that a new one will be one of them too.
+
+    That is so of a table of a few categories. Holding out all of a kind would then ask a question
+    that never comes, so each kind is kept in several parts. Mere copies of a table, with equal
+    counts and equal targets, do not count.
+    """
+    counts = np.bincount(group)
+    are_copies = np.ptp(counts) == 0 and np.array_equal(targets, targets[first][group])
+    is_dense = len(counts) <= min(_MOST_SATURATED, len(group) / 10)
+    return bool(is_dense and np.sum(counts == 1) < 0.02 * len(group) and not are_copies)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from reference import pool_matrix
+
+import deepkernels as dk
+
+
+@pytest.mark.parametrize(
+    "pool", [dk.AveragePool(3), dk.GlobalPool(), *map(dk.GaussianPool, [1, 2**0.5, 2, 6, 50])]
+)
+@pytest.mark.parametrize("side", [3, 8, 23])
+def test_pool_weights_follow_their_definition(pool, side):
+    np.testing.assert_allclose(pool._weights(side), pool_matrix(pool, side), atol=1e-15)
+
+
+def test_the_nine_layer_network_shrinks_as_published():
+    sizes = dk.architectures.supervised_ckn(9)._sizes((32, 32))
+    assert [pooled[0] for _, pooled in sizes[::2]] == [23, 16, 11, 8, 3]
+
+
+@pytest.mark.parametrize("depth", [5, 7, 10])
+def test_myrtle_has_as_many_layers_as_its_name(depth):
+    layers = dk.architectures.myrtle(depth).layers
+    assert len(layers) == depth
+    assert [layer.pool for layer in layers if layer.pool] == [dk.AveragePool(2)] * 2 + [
+        dk.GlobalPool()
+    ]
+
+
+def test_the_ckn_preset_pads_only_odd_patches():
+    first, second = dk.architectures.ckn((8, 8), (3, 2), (1, 2)).layers
+    assert (first.padding, first.pool, second.padding) == ("same", None, "valid")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: dk.Layer(patch=2), "odd patch"),
+        (lambda: dk.Layer(activation=dk.ReLU), "activation must be"),
+        (lambda: dk.Layer(pool=2), "pool must be"),
+        (lambda: dk.Exponential(0), "above 0"),
+        (lambda: dk.GaussianPool(np.nan), "finite"),
+        (lambda: dk.Architecture([3]), "Layer objects"),
+        (lambda: dk.Architecture([], "max"), "readout"),
+        (lambda: dk.architectures.myrtle(6), "5, 7, 10"),
+        (lambda: dk.architectures.ckn(filters=[8]), "one entry for each layer"),
+    ],
+)
+def test_bad_descriptions_are_refused(make, message):
+    with pytest.raises(dk.InputError, match=message):
+        make()

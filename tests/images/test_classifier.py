@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from PIL import Image
+from samples import stripes, write_folder
+
+import deepkernels as dk
+from deepkernels.images import from_scratch, sizing
+
+METHODS = pytest.mark.parametrize("method", ["exact", "ckn"])
+
+
+@pytest.fixture(autouse=True)
+def _narrow(monkeypatch):
+    monkeypatch.setattr(from_scratch, "_FILTERS", (16, 32))
+    monkeypatch.setattr(from_scratch, "SUPERVISED_EPOCHS", 1)
+
+
+@pytest.mark.parametrize("method", ["exact", "ckn", "supervised"])
+def test_arrays_pil_images_and_paths_are_the_same(tmp_path, method):
+    model = dk.ImageClassifier(method).fit(*stripes())
+    images, labels = stripes(8, seed=1)
+    expected = model.predict_proba(images)
+    assert model.method_ == method
+    np.testing.assert_array_equal(model.predict(images), labels)
+    for given in (
+        images / 255,
+        list(map(Image.fromarray, images)),
+        write_folder(tmp_path, images, labels),
+    ):
+        np.testing.assert_allclose(model.predict_proba(given), expected, atol=1e-3)
+    np.testing.assert_allclose(model.predict_proba(images[:1]), expected[:1], atol=1e-3)
+
+
+def test_mixed_sizes_and_modes():
+    images, labels = stripes()
+    mixed = [
+        Image.fromarray(image).resize((30 + n, 60 - n)).convert(["L", "RGBA", "P"][n % 3])
+        for n, image in enumerate(images)
+    ]
+    assert dk.ImageClassifier().fit(mixed, labels).score(*stripes(seed=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "expected"),
+    [
+        ((8, 8), None, (8, 8)),
+        ((28, 28), None, (32, 32)),
+        ((300, 400), None, (24, 40)),
+        ((9, 9), 64, (64, 64)),
+    ],
+)
+def test_the_working_size(shape, size, expected):
+    assert sizing.working_shape(np.array([(*shape, 3)]), size) == (*expected, 3)
+
+
+@METHODS
+def test_mirrors_are_used_only_where_they_help(rng, method):
+    shapes = rng.random((2, 8, 8))
+    labels, is_flipped = np.arange(24) % 2, np.arange(24) % 4 > 1
+
+    def noisy(images):
+        return np.array(images) + rng.normal(0, 0.2, (24, 8, 8))
+
+    symmetric = noisy(
+        [shapes[c][:, :: -1 if flip else 1] for c, flip in zip(labels, is_flipped, strict=True)]
+    )
+    handed = noisy([shapes[0][:, :: -1 if c else 1] for c in labels])
+    model = dk.ImageClassifier(method).fit(symmetric, labels)
+    assert model.mirror_
+    np.testing.assert_allclose(
+        model.predict_proba(symmetric[:, :, ::-1]), model.predict_proba(symmetric), atol=1e-3
+    )
+    assert not dk.ImageClassifier(method).fit(handed, labels).mirror_
+
+
+@METHODS
+def test_neither_our_mirror_images_nor_the_users_leak(rng, method):
+    images, labels = rng.random((60, 8, 8)), np.arange(60) % 2
+    model = dk.ImageClassifier(method, mirror=True)
+    assert (
+        model.fit(np.vstack([images, images[:, :, ::-1]]), np.r_[labels, labels]).held_out_score_
+        < 0.7
+    )
+
+
+@METHODS
+def test_black_and_flat_images(method):
+    images = np.repeat([0, 200], 3).astype(np.uint8)[:, None, None] * np.ones((8, 8), np.uint8)
+    assert list(dk.ImageClassifier(method).fit(images, list("aaabbb")).predict(images[2:4])) == [
+        "a",
+        "b",
+    ]
+    assert np.isfinite(
+        dk.ImageClassifier(method).fit(0 * images, list("aaabbb")).predict_proba(images)
+    ).all()
+
+
+def test_unreadable_files_are_skipped_by_fit_and_refused_by_predict(tmp_path):
+    images, labels = stripes()
+    paths = write_folder(tmp_path, images, labels)
+    paths[3].write_bytes(b"")
+    with pytest.warns(dk.DataWarning, match=r"1 unreadable image skipped.*003\.png"):
+        model = dk.ImageClassifier().fit(paths, labels)
+    assert list(model.skipped_) == [3]
+    assert model.score(images, labels) == 1
+    with pytest.raises(dk.InputError, match=r"003\.png"):
+        model.predict(paths)
+
+
+def test_says_what_it_chose_and_suggests_a_backbone(capsys):
+    dk.ImageClassifier(progress=True).fit(*stripes(4, 128))
+    notes = capsys.readouterr().err
+    assert "Method ckn, for 4 images at 32 x 32: roughly" in notes
+    assert "--backbone" in notes
+
+
+def test_a_change_of_scale_is_reported():
+    images, labels = stripes()
+    with pytest.warns(dk.DataWarning, match="one scale"):
+        dk.ImageClassifier().fit(images, labels).predict(images.astype(float))

@@ -1,0 +1,90 @@
+"""The CUDA path without a GPU: its logic on Numba's simulator, and its compilation to PTX."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import deepkernels as dk
+
+cuda = pytest.importorskip("numba.cuda")
+pytest.importorskip("numba_cuda")
+
+SETUP = """
+import numpy as np, deepkernels as dk
+from reference import NEURAL_TANGENTS, architecture_of, conv, relative_error
+"""
+
+
+def simulate(script):
+    """The simulator must be chosen before Numba is imported, hence a new process."""
+    variables = {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(Path(__file__).parent.parent)}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", SETUP + script], env=os.environ | variables
+    )
+    return [float(word) for word in printed.split()]
+
+
+@pytest.mark.slow
+def test_the_simulator_matches_neural_tangents():
+    errors = simulate("""
+for case in (NEURAL_TANGENTS["conv"][index] for index in (0, 2, 3, 6, 7, 8, 10)):
+    kernel = dk.ConvKernel(architecture_of(case), frozen=case["frozen"], device="cuda")
+    print(relative_error(kernel(case["X"][:1], case["Y"]), case["ntk"][:1]))
+""")
+    assert len(errors) == 7
+    assert max(errors) < 1e-5
+
+
+def test_the_simulator_matches_the_cpu():
+    errors = simulate("""
+X = np.random.default_rng(0).normal(size=(2, 4, 5, 2))
+gaussian = dk.architectures.ckn((1, 1), (3, 1), (2, 1))
+for network, depths, options in [
+    (dk.architectures.cntk(2), [1, 2], {"frozen": 1, "normalize": True}),
+    (dk.architectures.myrtle(5), [2, 5], {"kind": "nngp"}),
+    (gaussian, [2], {"dtype": "float64"}),
+]:
+    found, expected = (
+        dk.ConvKernel(network, device=device, **options).at_depths(depths, X)
+        for device in ("cuda", "cpu")
+    )
+    print(relative_error(found, expected))
+""")
+    assert len(errors) == 3
+    assert max(errors) < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_kernel_compiles_to_ptx(dtype):
+    from numba.cuda.typing.typeof import typeof
+
+    from deepkernels.kernels.cuda_kernel import stage_function
+    from deepkernels.kernels.plan import make_plan
+
+    plan = make_plan(dk.architectures.myrtle(10), (32, 32), [10], 0, dtype)
+    arguments = [plan.stages, 0, plan.layers, plan.pool_weights, plan.pool_spans, False]
+    arguments += [np.zeros((2, 2), int), *[np.zeros((2, 2), dtype)] * 6, np.zeros((2, 2))]
+    ptx, _ = cuda.compile_ptx(stage_function(dtype), tuple(map(typeof, arguments)), cc=(9, 0))
+    assert ".shared" in ptx
+    assert f"sqrt.rn.f{dtype[-2:]}" in ptx
+    assert dtype == "float64" or "sqrt.rn.f64" not in ptx
+
+
+@pytest.mark.parametrize(
+    ("layer", "side", "message"),
+    [(dk.Layer(5), 8, "only 1 x 1 patches"), (dk.Layer(), 40, "1024 pixels")],
+)
+def test_what_the_kernel_cannot_do_is_refused(layer, side, message):
+    with pytest.raises(dk.InputError, match=message):
+        dk.ConvKernel(dk.Architecture([layer]), device="cuda")(np.ones((1, side, side)))
+
+
+@pytest.mark.skipif(cuda.is_available(), reason="there is a GPU")
+def test_a_missing_gpu_is_named():
+    with pytest.raises(dk.InputError, match="NVIDIA GPU and its driver"):
+        dk.ConvKernel(dk.architectures.cntk(1), device="cuda")(np.ones((1, 4, 4)))

@@ -1,0 +1,108 @@
+"""One small model of each kind. Run this file to write the fixtures of a new format version.
+
+Existing fixtures are never written again: they stand for what users already have on disk.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from samples import customers, stripes, tiny_backbone
+
+import deepkernels as dk
+from deepkernels.cli import inputs
+from deepkernels.cli.fit import fit_table
+from deepkernels.images import from_scratch
+from deepkernels.io.container import FORMAT_VERSION
+from deepkernels.io.tables import ReadOptions
+
+FIXTURES = Path(__file__).parent / "fixtures"
+NETWORK = dk.architectures.ckn([3, 4], [3, 1], [2**0.5, 2])
+
+
+def stored_inputs(folder):
+    table = pd.read_csv(folder / "table.csv", parse_dates=["joined"])
+    rows = np.log(table[["income", "spend"]].to_numpy()) - [8, 4.7]
+    return {"table": table, "rows": rows, "images": np.load(folder / "images.npy")}
+
+
+def outputs(model, X):
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)
+    if hasattr(model, "predict_interval"):
+        return np.c_[*model.predict(X, return_std=True), model.predict_interval(X, 0.8)]
+    return model.transform(X)
+
+
+def resumable(checkpoint):
+    return dk.CKNClassifier(NETWORK, max_epochs=2, learn_alpha=True, checkpoint=checkpoint)
+
+
+def fitted_models(folder):
+    """Yield a name, which starts with the kind of input, and a model."""
+    data = stored_inputs(folder)
+    table, rows, images = data["table"], data["rows"], data["images"]
+    X, labels = table.drop(columns=["plan", "spend"]), np.arange(len(images)) % 2
+    raw = inputs.read_data(folder / "table.csv", ReadOptions(), "plan")
+    yield (
+        "table-command",
+        fit_table(inputs.training_table(raw, "plan", None, None, None, False), {})[0],
+    )
+    yield "table-paper", dk.NTKClassifier(search="paper").fit(X, table["plan"])
+    yield "table-regressor", dk.NTKRegressor(missing_values=[-9]).fit(X, table["spend"])
+    for solver in "ridge", "svm":
+        yield (
+            f"rows-classifier-{solver}",
+            dk.KernelClassifier(solver=solver).fit(rows, table["region"]),
+        )
+        yield (
+            f"rows-regressor-{solver}",
+            dk.KernelRegressor(solver=solver).fit(rows, table["spend"]),
+        )
+    yield "rows-labels", dk.KernelClassifier().fit(rows, rows > 0)
+    with mock.patch.dict(os.environ, DEEPKERNELS_MEMORY="1KB"):
+        yield "rows-nystrom", dk.KernelRegressor().fit(rows, table["spend"])
+    yield (
+        "rows-finite",
+        dk.FiniteNetworkClassifier(1, width=4, batch_norm=True).fit(rows, table["plan"]),
+    )
+    yield (
+        "images-kernel",
+        dk.KernelClassifier(dk.ConvKernel(dk.architectures.myrtle(5))).fit(images, labels),
+    )
+    yield "images-ckn", dk.CKN(NETWORK, "ntk", preprocessing="whiten_patches").fit(images)
+    supervised = resumable(folder / "training.checkpoint").fit(images, labels)
+    yield "images-ckn-classifier", supervised.set_params(checkpoint=None)
+    with mock.patch.object(from_scratch, "_FILTERS", (4, 8)):
+        for method in "exact", "ckn":
+            yield (
+                f"images-{method}-default",
+                dk.ImageClassifier(method, mirror=True).fit(images, labels),
+            )
+    with mock.patch("deepkernels.images.classifier.supervised_ckn", lambda _: NETWORK):
+        yield "images-supervised-default", dk.ImageClassifier("supervised").fit(images, labels)
+    backbone = tiny_backbone(folder / "backbone")
+    yield "images-backbone", dk.ImageClassifier(backbone=backbone, grid=2).fit(images, labels)
+
+
+def write_fixtures(folder):
+    folder.mkdir()
+    customers(24).to_csv(folder / "table.csv", index=False)
+    np.save(folder / "images.npy", stripes(10)[0])
+    expected = {}
+    for name, model in fitted_models(folder):
+        expected[name] = outputs(model, stored_inputs(folder)[name.split("-")[0]])
+        if "backbone" in name:
+            model.set_params(backbone="backbone")
+        dk.save(model, folder / f"{name}.dk")
+    np.savez(folder / "expected.npz", **expected)
+    images = np.arange(3 * 4 * 4).reshape(3, 4, 4) % 7
+    dk.store_gram(dk.ConvKernel(dk.architectures.myrtle(5)), images, path=folder / "gram.zarr")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["DEEPKERNELS_CACHE"]:
+        write_fixtures(FIXTURES / f"v{FORMAT_VERSION}")
