@@ -1,4 +1,4 @@
-"""`ImageClassifier()` with no arguments on a few CIFAR-10 images, with and without mirror images."""
+"""`ImageClassifier()` with no arguments on a few CIFAR-10 images, with and without mirrors."""
 
 import loaders
 import numpy as np

@@ -33,7 +33,7 @@ def stripes(count=24, side=8, seed=0):
     labels = np.arange(count) % 2
     waves = np.sin(np.arange(side) * 12 / side + rng.uniform(0, 6, (count, 1)))
     planes = np.where(labels[:, None, None], waves[:, None, :], waves[:, :, None])
-    images = 128 + 70 * planes[..., None] + rng.normal(0, 12, (count, side, side, 3))
+    images = 128 + 70 * planes[..., None] + rng.normal(0, 5, (count, side, side, 3))
     return images.clip(0, 255).astype(np.uint8), labels
 
 

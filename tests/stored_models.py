@@ -82,7 +82,7 @@ def fitted_models(folder):
                 f"images-{method}-default",
                 dk.ImageClassifier(method, mirror=True).fit(images, labels),
             )
-    with mock.patch("deepkernels.images.classifier.supervised_ckn", lambda _: NETWORK):
+    with mock.patch("deepkernels.images.classifier.supervised_ckn", return_value=NETWORK):
         yield "images-supervised-default", dk.ImageClassifier("supervised").fit(images, labels)
     backbone = tiny_backbone(folder / "backbone")
     yield "images-backbone", dk.ImageClassifier(backbone=backbone, grid=2).fit(images, labels)

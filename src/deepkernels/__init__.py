@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 
 __all__ = [
+    "CKN",
     "Architecture",
     "AveragePool",
-    "CKN",
     "CKNClassifier",
     "CKNLayer",
     "ConvKernel",

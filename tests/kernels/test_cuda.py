@@ -39,6 +39,7 @@ for case in (NEURAL_TANGENTS["conv"][index] for index in (0, 2, 3, 6, 7, 8, 10))
     assert max(errors) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_simulator_matches_the_cpu():
     errors = simulate("""
 X = np.random.default_rng(0).normal(size=(2, 4, 5, 2))

@@ -27,9 +27,10 @@ def test_features_converge_to_the_exact_kernel(rng, activation, kind, tolerance,
         pools = dk.GaussianPool(2**0.5), None
         layers = [dk.Layer(2, "valid", activation, pool, filters) for pool in pools]
         network = dk.Architecture(layers, readout)
-        features = dk.CKN(network, kind, ridge=1e-6).fit_transform(images)
+        draws = [dk.CKN(network, kind, ridge=1e-6, random_state=seed) for seed in range(5)]
+        grams = np.array([f @ f.T for f in (ckn.fit_transform(images) for ckn in draws)])
         exact = dk.ConvKernel(network, kind=kind)(images)
-        errors.append(np.linalg.norm(features @ features.T - exact) / np.linalg.norm(exact))
+        errors.append(np.linalg.norm(grams - exact, axis=(1, 2)).mean() / np.linalg.norm(exact))
     assert errors[0] > errors[1] > errors[2]
     assert errors[2] < tolerance
 

@@ -21,7 +21,7 @@ def test_patches_are_windows_and_can_be_put_back(images):
 def test_local_stages_ignore_a_colour_cast(images, method):
     stage = dk.ImagePreprocessor(method).fit(images)
     np.testing.assert_allclose(
-        stage.transform(images + [5, 0, -2]), stage.transform(images), atol=1e-3
+        stage.transform(images + np.array([5, 0, -2])), stage.transform(images), atol=1e-3
     )
 
 
@@ -33,15 +33,16 @@ def test_blank_images_stay_finite_and_images_are_independent(images, method):
 
 
 @pytest.mark.parametrize(
-    ("method", "width", "rank"), [("whiten_patches", 27, 24), ("zca", 126, 59)]
+    ("method", "width", "rank"), [("whiten_patches", 27, 24), ("zca", 126, 100)]
 )
 def test_whitening_levels_the_spectrum(images, method, width, rank):
+    images = np.vstack([images, images[:, :, ::-1]])
     rows = (
         dk.ImagePreprocessor(method, padding="valid", ridge=1e-8)
         .fit_transform(images)
         .reshape(-1, width)
     )
-    np.testing.assert_allclose(np.linalg.eigvalsh(rows.T @ rows / len(rows))[-rank:], 1, atol=0.3)
+    np.testing.assert_allclose(np.linalg.eigvalsh(rows.T @ rows / len(rows))[-rank:], 1, atol=0.01)
 
 
 def test_kept_means_have_their_share(images):

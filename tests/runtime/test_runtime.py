@@ -48,7 +48,7 @@ def test_the_core_works_alone_and_names_each_extra():
     printed = python("""
 import sys
 from importlib.machinery import PathFinder
-EXTRAS = {"torch", "transformers", "huggingface_hub", "matplotlib", "zarr", "distributed", "numba_cuda"}
+EXTRAS = "torch transformers huggingface_hub matplotlib zarr distributed numba_cuda".split()
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name in EXTRAS else find(name, *rest)
 import numpy as np, pandas as pd, deepkernels as dk

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -96,8 +97,6 @@ def test_estimators_fit_from_a_store(X, path, monkeypatch, solver, budget):
 
 
 def test_a_version_1_store_still_opens(tmp_path):
-    import shutil
-
     store = shutil.copytree(
         Path(__file__).parent.parent / "fixtures/v1/gram.zarr", tmp_path / "gram"
     )

@@ -11,7 +11,7 @@ from deepkernels.runtime.errors import check_integer, check_number
 
 @dataclass(frozen=True)
 class AveragePool:
-    """The mean over windows of `size` x `size` pixels that do not overlap; a ragged edge is lost."""
+    """The mean over windows of `size` x `size` pixels side by side. A ragged edge is lost."""
 
     size: int = 2
 

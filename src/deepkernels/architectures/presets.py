@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from deepkernels.architectures.activations import Activation, Exponential, ReLU
 from deepkernels.architectures.layers import Architecture, Layer
-from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool
+from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool, Pool
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
 
 _MYRTLE_STAGES = {5: (2, 1, 1), 7: (2, 2, 2), 10: (3, 3, 3)}
@@ -31,7 +31,7 @@ def myrtle(depth: int = 10, *, activation: Activation = ReLU()) -> Architecture:
     images, and the best of them has `activation=Exponential(1)`.
     """
     check_choice("depth", depth, _MYRTLE_STAGES)
-    pools = (AveragePool(2), AveragePool(2), GlobalPool())
+    pools: tuple[Pool, ...] = (AveragePool(2), AveragePool(2), GlobalPool())
     layers = []
     for count, pool in zip(_MYRTLE_STAGES[depth], pools, strict=True):
         layers += [Layer(activation=activation)] * (count - 1)

@@ -56,7 +56,7 @@ def _class_scores(model: Any, labels: Any, probabilities: Any) -> dict[str, floa
     truth = pd.Index(model.classes_, dtype=object).get_indexer(spelled)
     if (truth < 0).any():
         warn(
-            f"Classes that the model has not seen count as errors: {listed(spelled[truth < 0].unique())}."
+            f"Classes that are new to the model count as errors: {listed(set(spelled[truth < 0]))}."
         )
     return metrics.of_classes(truth, probabilities)
 

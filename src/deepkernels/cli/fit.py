@@ -20,7 +20,8 @@ def fit(
         Path,
         Argument(
             metavar="DATA",
-            help="A table, a folder with a subfolder for each class, or a table of image paths and labels.",
+            help="A table, a folder with a subfolder for each class, "
+            "or a table of image paths and labels.",
         ),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
@@ -37,7 +38,8 @@ def fit(
         Option(
             "--scoring",
             metavar="NAME",
-            help="Tables: tune for accuracy, balanced_accuracy, neg_log_loss, roc_auc, r2 or neg_mean_absolute_error.",
+            help="Tables: tune for accuracy, balanced_accuracy, neg_log_loss, "
+            "roc_auc, r2 or neg_mean_absolute_error.",
         ),
     ] = None,
     search: Annotated[
@@ -55,7 +57,8 @@ def fit(
         Option(
             "--backbone",
             metavar="NAME",
-            help="Images: a pretrained network to download, such as facebook/dinov2-small, or its folder.",
+            help="Images: a pretrained network to download, "
+            "such as facebook/dinov2-small, or its folder.",
         ),
     ] = None,
     layer: Annotated[

@@ -34,7 +34,8 @@ def kernel(
         Option(
             "--architecture",
             metavar="NAME",
-            help="denseN or cntkN for N layers; myrtle5, myrtle7 or myrtle10. By default, dense3 for rows and cntk5 for images.",
+            help="denseN or cntkN for N layers; myrtle5, myrtle7 or myrtle10. "
+            "By default, dense3 for rows and cntk5 for images.",
         ),
     ] = None,
     kind: Annotated[str, Option("--kind", metavar="KIND", help="ntk or nngp.")] = "ntk",

@@ -60,17 +60,18 @@ class Identity:
 
 
 class Backbone:
-    """A ResNet, DINOv2 or ViT from the Hugging Face hub or a folder, loaded only when it must run."""
+    """A ResNet, DINOv2 or ViT from the hub or a folder, loaded only when it must run."""
 
     def __init__(self, name: str, device: str = "cpu", expected: Identity | None = None) -> None:
         is_local = Path(name).is_dir()
-        self.folder = Path(name) if is_local else _download(name, expected and expected.revision)
+        revision = expected.revision if expected else None
+        self.folder = Path(name) if is_local else _download(name, revision)
         self.device = device
         try:
             kind = json.loads((self.folder / _CONFIG).read_text())["model_type"]
             path = self.folder / _PREPROCESSING
             given = _IMAGENET | (json.loads(path.read_text()) if path.exists() else {})
-            self._mean, self._deviation = (np.float32(given[key]) for key in _IMAGENET)
+            self._mean, self._deviation = (np.array(given[key], np.float32) for key in _IMAGENET)
             with (self.folder / _WEIGHTS).open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256")
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -240,7 +240,7 @@ class ImageClassifier(ScoringClassifier):
         return np.concatenate(scores), failures
 
     def _on_device(self, model: Any) -> Any:
-        """Hand this estimator's device on, so that a model fitted on a GPU also runs without one."""
+        """Pass this estimator's device on, so that a model fitted on a GPU runs without one."""
         part = {
             "supervised": lambda: model,
             "ckn": lambda: model.ckn,

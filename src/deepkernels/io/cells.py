@@ -1,4 +1,4 @@
-"""What a single cell says: a gap, a number, a date or a time, as people and spreadsheets write them."""
+"""What one cell says: a gap, a number, a date or a time, as people and spreadsheets write it."""
 
 import datetime as dt
 import math
@@ -53,7 +53,11 @@ def as_text(cell: Any) -> str:
         return tidy(cell)
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return ""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(cell) < 1e16:
+    if (
+        isinstance(cell, float | np.floating)
+        and float(cell).is_integer()
+        and abs(float(cell)) < 1e16
+    ):
         return str(int(cell))
     if isinstance(cell, dt.datetime) and cell.time() == dt.time():
         return cell.date().isoformat()
@@ -118,7 +122,7 @@ def as_date(cell: Any, order: str) -> dt.datetime | None:
         if len(text) < 48 and _MONTH_NAME.search(text) and re.search(r"\d\d", text):
             # Under two defaults, a text that lacks its year gives two dates.
             first, second = (
-                parser.parse(text, dt.datetime(year, 1, 1), ignoretz=True, dayfirst=True)
+                parser.parse(text, default=dt.datetime(year, 1, 1), ignoretz=True, dayfirst=True)
                 for year in (2000, 2004)
             )
             return first if first == second else None

@@ -133,7 +133,7 @@ class Cells:
             return Format(kind, convention)
         first, second = (self._reading(kind, way) for way in CONVENTIONS[kind])
         for code, (one, other) in enumerate(zip(first, second, strict=True)):
-            if one != other:
+            if one != other and None not in (one, other):
                 raise InputError(
                     f"{self._place(code)} could be {cells.as_text(one)} or {cells.as_text(other)}. "
                     f"Say which with {_WAYS_OUT[kind]}."
@@ -146,7 +146,7 @@ class Cells:
         return f"Column {self.name!r}, {self.index.name or 'row'} {row}: {distinct[code]!r}"
 
     def read(self, form: Format, *, strict: bool = False) -> pd.Series:
-        """Return the typed column. A few stray cells become gaps, with a warning, unless `strict`."""
+        """Return the typed column. Unless `strict`, a few stray cells become gaps and a warning."""
         series = partial(pd.Series, index=self.index, name=self.name)
         if form.kind == "number" and form.convention == "." and self._plain_numbers is not None:
             return series(self._plain_numbers)

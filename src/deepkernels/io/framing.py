@@ -104,11 +104,14 @@ def _width(numbered: list[tuple[int, list[Any]]], has_header: bool) -> int:
     """Return the number of columns, and refuse rows whose cells cannot be matched to them."""
     width = len(numbered[0][1])
     body = [row for _, row in numbered[1:]]
-    if has_header and body and all(len(row) == width + 1 for row in body):
-        if len({cells.as_text(row[0]) for row in body}) == len(body) and not all(
-            _is_blank(row[-1]) for row in body
-        ):
-            return width + 1
+    has_row_names = (
+        has_header
+        and all(len(row) == width + 1 for row in body)
+        and len({cells.as_text(row[0]) for row in body}) == len(body)
+        and not all(_is_blank(row[-1]) for row in body)
+    )
+    if has_row_names:
+        return width + 1
     needed = max(index for index, cell in enumerate(numbered[0][1]) if not _is_blank(cell)) + 1
     for line, row in numbered:
         if len(row) > width and _filled(row[width:]):

@@ -109,7 +109,7 @@ def is_arff(text: str) -> bool:
 
 def arff(text: str) -> tuple[Grid, list[str]]:
     """Return the grid, with the names as its first row, and the names declared to be text."""
-    names, nominal, defaults = [], [], []
+    names, nominal, defaults = [], [], list[str]()
     rows: list[list[Any]] = []
     lines, in_data = [0], False
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from deepkernels.runtime import limits
 from deepkernels.runtime.arrays import Array, as_images, as_numbers
@@ -44,7 +44,7 @@ def as_sources(images: Any) -> Any:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Image.Image]:
-    """Open a path or pass on a PIL image. Any failure to decode it becomes an error with its name."""
+    """Open a path or pass on a PIL image. A failure to decode it becomes an error that names it."""
     name = os.fspath(source) if is_path(source) else "An image"
     try:
         if not is_path(source):
@@ -54,7 +54,7 @@ def opened(source: Source) -> Iterator[Image.Image]:
         with Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             limits.check(image.width * image.height, limits.PIXELS, "Its pixels")
             yield image
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image in a format that can be read.") from error
     except (*_DECODING_ERRORS, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
@@ -95,7 +95,7 @@ def resized(pixels: Array, size: Size) -> Array:
     if pixels.shape[:2] == size:
         return pixels
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, -1, 0))
-    return np.stack([plane.resize(size[::-1], Image.Resampling.BICUBIC) for plane in planes], -1)
+    return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BICUBIC)) for p in planes])
 
 
 def _decoded(image: Image.Image, size: Size | None) -> Array:

@@ -147,7 +147,8 @@ def named_by_position(table: RawTable, layouts: list[list[str]]) -> RawTable:
                 return replace(table, cells=cells.set_axis(names, axis=1), has_header=True)
     raise InputError(
         f"It has no header and {table.cells.shape[1]} columns, but the model was fitted on "
-        f"{len(layouts[0])}: {listed(layouts[0])}. Add a header row, or pass --header if it has one."
+        f"{len(layouts[0])}: {listed(layouts[0])}. Add a header row, or pass --header if it "
+        "has one."
     )
 
 

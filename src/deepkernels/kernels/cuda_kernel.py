@@ -20,6 +20,8 @@ with needs_extra("cuda", "device='cuda'"):
     import numba_cuda  # noqa: F401
     from numba import cuda
 
+__all__ = ["MOST_DEPTHS", "MOST_PIXELS", "cuda", "stage_function"]
+
 MOST_PIXELS = 1024  # The threads in a block.
 MOST_DEPTHS = 8
 _WARP = 32

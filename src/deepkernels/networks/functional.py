@@ -1,6 +1,7 @@
 """The differentiable pieces of a CKN layer. Maps are (n, height, width, channels) here."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from deepkernels.architectures.layers import Layer
 from deepkernels.architectures.pools import Pool
 
 
-class ArcCosine(torch.autograd.Function):
+class _ArcCosine(torch.autograd.Function):
     """ReLU's k. Its slope is finite at r = 1, where those of its two terms are not."""
 
     @staticmethod
@@ -28,7 +29,7 @@ class ArcCosine(torch.autograd.Function):
         return gradient * context.saved_tensors[0]
 
 
-class InverseRoot(torch.autograd.Function):
+class _InverseRoot(torch.autograd.Function):
     """(M + ridge)^(-1/2) of a symmetric matrix.
 
     With M + ridge = U diag(s^2) U', the gradient is -U [F * (U' G U)] U' for
@@ -47,6 +48,10 @@ class InverseRoot(torch.autograd.Function):
         roots, vectors = context.saved_tensors
         divisors = roots * roots[:, None] * (roots + roots[:, None])
         return -vectors @ (vectors.T @ gradient @ vectors / divisors) @ vectors.T, None
+
+
+arc_cosine: Callable[[Tensor], Tensor] = _ArcCosine.apply
+inverse_root: Callable[[Tensor, float], Tensor] = _InverseRoot.apply
 
 
 def convolve(maps: Tensor, filters: Tensor, layer: Layer) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkernels.architectures import Exponential, Layer
-from deepkernels.networks.functional import ArcCosine, InverseRoot, convolve, patch_norms, pooled
+from deepkernels.networks.functional import arc_cosine, convolve, inverse_root, patch_norms, pooled
 from deepkernels.runtime.errors import InputError, check_integer, check_number
 
 
@@ -64,7 +64,7 @@ class CKNLayer(nn.Module):
         filters, projection = self._operators()
         products, norms = convolve(maps, filters, self.layer), patch_norms(maps, self.layer)
         if self.log_alpha is None:
-            encoded = ArcCosine.apply(products / norms) * norms
+            encoded = arc_cosine(products / norms) * norms
         else:  # norms * exp(alpha * (products / norms - 1)), in two passes over the maps
             alpha = self.log_alpha.exp()
             reused = None if products.requires_grad or alpha.requires_grad else products
@@ -90,10 +90,10 @@ class CKNLayer(nn.Module):
         filters = _unit(self.weight.double())
         cosines = filters.flatten(1) @ filters.flatten(1).T
         if self.log_alpha is None:
-            gram = ArcCosine.apply(cosines)
+            gram = arc_cosine(cosines)
         else:
             gram = torch.exp(self.log_alpha.exp() * (cosines - 1))
-        projection = InverseRoot.apply(gram, self.ridge) / self.layer.patch
+        projection = inverse_root(gram, self.ridge) / self.layer.patch
         dtype = self.weight.dtype
         return filters.to(dtype, memory_format=torch.channels_last), projection.to(dtype)
 

@@ -41,7 +41,9 @@ def torch_device(name: str) -> torch.device:
 
 def as_maps(images: Array, device: torch.device) -> Tensor:
     """Return images (n, height, width, channels) in PyTorch's shape, without reordering memory."""
-    return torch.from_numpy(np.require(images, np.float32, "CW")).to(device).permute(0, 3, 1, 2)
+    return (
+        torch.from_numpy(np.require(images, np.float32, ["C", "W"])).to(device).permute(0, 3, 1, 2)
+    )
 
 
 class Network(nn.Sequential):

@@ -37,7 +37,7 @@ def centring(side: int, channels: int) -> Array:
 
 
 def zca(samples: Array, ridge: float) -> Array:
-    """Return the symmetric matrix that whitens rows, with `ridge` times the mean eigenvalue added."""
+    """Return the symmetric whitening of rows, with `ridge` times the mean eigenvalue added."""
     values, vectors = linalg.eigh(samples.T @ samples / len(samples))
     values = np.maximum(values, 0) + ridge * (values.mean() or 1.0)
     return (vectors / np.sqrt(values)) @ vectors.T

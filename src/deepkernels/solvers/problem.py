@@ -28,11 +28,16 @@ class Problem:
 
     @cached_property
     def judged(self) -> Array:
-        """The weights for held-out scores: 0 for a class's only sample, which nothing predicts."""
-        if self.task != "classes":
+        """The weights for held-out scores: 0 for a class's only sample, which nothing predicts.
+
+        All are 0 unless two classes, or both sides of some label, have several samples.
+        """
+        if self.task == "values":
             return self.weights
         is_shared = np.count_nonzero(self.targets, axis=0) > 1
-        return self.weights * (self.targets[:, is_shared].sum(axis=1) > 0)
+        if self.task == "labels":
+            return self.weights * np.any(is_shared & (np.sum(self.targets < 1, axis=0) > 1))
+        return self.weights * (self.targets[:, is_shared].sum(axis=1) > 0) * (is_shared.sum() > 1)
 
     def folds(self, count: int) -> list[Array]:
         """Return the rows of each fold, with the classes spread evenly."""

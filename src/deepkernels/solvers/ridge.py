@@ -49,6 +49,7 @@ def _leave_one_out(
     problem: Problem,
     count: int,
     alpha: float | None,
+    uncentred_trace: float,
 ) -> tuple[float, Array, Array]:
     """Return the best alpha for the first `count` rows, their held-out scores and leverages.
 
@@ -56,7 +57,8 @@ def _leave_one_out(
     """
     weights, total = problem.weights, problem.weights.sum()
     mean = weights @ problem.targets / total
-    scale = eigenvalues.sum() / len(weights) or 1.0
+    # If centring leaves next to nothing, what it leaves is rounding error.
+    scale = max(eigenvalues.sum(), 1e-6 * uncentred_trace) / len(weights) or 1.0
     if alpha is not None:
         alphas = np.array([max(alpha, 1e-13 * scale * len(weights) ** 0.5)])
     elif problem.judged.any():
@@ -77,7 +79,8 @@ def _leave_one_out(
     if problem.task == "values":  # Each output counts equally, whatever its unit.
         variances = weights @ (problem.targets - mean) ** 2
         losses /= np.where(variances > 0, variances, np.inf)
-    best = int(np.argmin(losses.sum(axis=1)))
+    loss = losses.sum(axis=1)
+    best = np.flatnonzero(loss <= loss.min() * (1 + 1e-6))[-1]  # Among equals, the most stable.
     return float(alphas[best]), problem.targets[:count] - residuals[:, best], leverages[:, best]
 
 
@@ -85,6 +88,7 @@ def fit_gram(gram: Array, problem: Problem, alpha: float | None = None) -> Fit:
     """Fit kernel ridge on a Gram matrix, which is overwritten."""
     weights, roots = problem.weights, np.sqrt(problem.weights)[:, None]
     mean = weights @ problem.targets / weights.sum()
+    trace = float(weights @ gram.diagonal())
     means = _centre(gram, weights)
     eigenvalues, vectors = _eigen(gram)
     projected = vectors.T @ (roots * (problem.targets - mean))
@@ -96,6 +100,7 @@ def fit_gram(gram: Array, problem: Problem, alpha: float | None = None) -> Fit:
         problem,
         len(weights),
         alpha,
+        trace,
     )
     coefficients = roots * (vectors @ (projected / (eigenvalues + alpha)[:, None]))
     coefficients -= np.outer(weights / weights.sum(), coefficients.sum(axis=0))
@@ -141,6 +146,7 @@ def fit_features(
         problem,
         min(count, max(_LEAST_HELD_OUT_ROWS, 2 * len(guess))),
         alpha,
+        total * float(np.sum((centre @ vectors) ** 2)),
     )
     coefficients = vectors @ (projected / (eigenvalues + alpha)[:, None])
     solution = Linear(coefficients, mean - centre @ coefficients)

@@ -66,9 +66,8 @@ def solve_svm(
         elif (found := classify(np.c_[values, 1 - values])) is not None:
             np.add.at(coefficients[:, output], found[1], found[0].coefficients[0] / 2)
             intercept[output] = (found[0].intercept[0] + 1) / 2
-    is_used = coefficients.any(axis=1)
-    is_used[0] = True
-    return Linear(coefficients[is_used], intercept), np.flatnonzero(is_used)
+    support = np.union1d([0], np.nonzero(coefficients)[0])  # A kernel needs one row at least.
+    return Linear(coefficients[support], intercept), support
 
 
 def fit_svm(gram: Array, problem: Problem, cost: float | None = None) -> Fit:

@@ -145,12 +145,12 @@ class Encoder:
             )
         clean = _cleaned(read_columns(frame, self.formats())[0], self.missing_values)
         for column in self.used:
-            if column.role == "category" and len(column.levels) < _MOST_CATEGORIES:
-                if unseen := set(clean[column.name].dropna()) - set(column.levels):
-                    warn(
-                        f"Column {column.name!r} has categories that the model has not seen, and "
-                        f"treats as none of the known ones: {listed(sorted(unseen))}."
-                    )
+            knows_all = column.role == "category" and len(column.levels) < _MOST_CATEGORIES
+            if knows_all and (unseen := set(clean[column.name].dropna()) - set(column.levels)):
+                warn(
+                    f"Column {column.name!r} has categories that the model has not seen, and "
+                    f"treats as none of the known ones: {listed(sorted(unseen))}."
+                )
         return self.encode(clean)
 
 

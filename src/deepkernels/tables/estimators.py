@@ -47,15 +47,14 @@ class _TableEstimator(Scorer):
         problem = self._problem(y, sample_weights(sample_weight, len(frame)))
         used = np.flatnonzero(problem.weights)
         frame, problem = frame.iloc[used], problem.subset(used)
-        given = [] if self.missing_values is None else np.ravel(self.missing_values)
-        codes = (
-            tuple(as_numbers(given, "missing_values").astype(float).tolist()) if len(given) else ()
-        )
+        given = np.ravel(np.asarray([] if self.missing_values is None else self.missing_values))
+        codes = tuple(map(float, as_numbers(given, "missing_values"))) if given.size else ()
         self.encoder_, clean = fit_encoder(frame, is_named, codes)
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
         if is_named:
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self.column_roles_ = {column.name: column.role for column in self.encoder_.columns}
         if not self.encoder_.used:
             warn("No column is of use: all are constant, identifiers or free text.")
