@@ -66,6 +66,8 @@ VARIANTS = {
     "swiss thousands": text(price=["1'234.5", "-0.25", "", "17"]),
     "money": text(price=["$1,234.50", "($0.25)", "", "17 €"]),
     "percent": text(price=["123450%", "-25 %", "", "1700%"]),
+    "full width": text(price=["\uff11\uff12\uff134\uff0e5", "\uff0d0.25", "", "17"]),
+    "stray nul": text().replace("Köln", "Kö\0ln"),
     "exponents": text(price=["1.2345E+03", "-2.5e-1", "", "+17"]),
     "protected": text(count=['="3"', "", "'1200", "004"]),
     **{
@@ -95,6 +97,8 @@ def test_saved_another_way(read, name):
     "content",
     [
         text() + "Total,1251.25,1207,\n",
+        text().replace("day\n", "day\n,-,-,\n"),
+        "```\n" + text() + "```\n",
         text() + "\nSource: our own survey\n",
         text().replace("day\n", "day\n,EUR,pieces,\n"),
     ],

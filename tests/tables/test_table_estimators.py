@@ -60,6 +60,7 @@ def test_columns_get_their_roles():
         lambda X: X.rename(columns=lambda name: f" {name.upper()}"),
         lambda X: X.assign(region=X["region"].str.upper() + " "),
         lambda X: X.assign(active=X["active"].map({True: "yes", False: "No"})),
+        lambda X: X.assign(region=X["region"].str.replace("N", "\uff2e") + "."),
         lambda X: X.assign(active=X["active"].astype(int)),
         lambda X: X.astype({"region": "category", "age": "Int64"}),
         lambda X: X.astype(object).where(X.notna(), None),
@@ -71,6 +72,11 @@ def test_columns_get_their_roles():
 )
 def test_the_same_rows_in_another_form_get_the_same_predictions(model, change):
     np.testing.assert_allclose(model.predict(change(X)), model.predict(X))
+
+
+def test_the_order_of_rows_and_columns_does_not_change_the_model(model):
+    turned = dk.NTKRegressor().fit(X.iloc[::-1, ::-1], SPEND[::-1])
+    np.testing.assert_allclose(turned.predict(X), model.predict(X), 1e-6)
 
 
 def test_a_row_does_not_depend_on_its_company(model):

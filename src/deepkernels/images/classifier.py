@@ -50,6 +50,8 @@ class ImageClassifier(ScoringClassifier):
             last of these.
         grid: The side to which the backbone's maps are pooled.
         depth: The layers of the CNTK head; 0 is linear in the pooled, normalised features.
+        equalize: Before the head, take the square root of a ResNet's maps, or put a transformer's
+            tokens at unit length.
         solver: `"ridge"` or `"svm"`; the supervised method has its own.
         size: Without a backbone, images are resized to about `size` x `size` pixels, in their
             median proportions and with sides in multiples of 8. None keeps them to 32 at most.
@@ -85,6 +87,7 @@ class ImageClassifier(ScoringClassifier):
         layer: str | None = None,
         grid: int = 4,
         depth: int = 1,
+        equalize: bool = True,
         solver: str = "ridge",
         size: int | None = None,
         mirror: bool | str = "auto",
@@ -98,6 +101,7 @@ class ImageClassifier(ScoringClassifier):
         self.layer = layer
         self.grid = grid
         self.depth = depth
+        self.equalize = equalize
         self.solver = solver
         self.size = size
         self.mirror = mirror
@@ -147,8 +151,9 @@ class ImageClassifier(ScoringClassifier):
             weighed = weigh_classes(problem, self.classes_, self.class_weight)
             if self.backbone is not None:
                 self.method_ = "backbone"
+                head = (self.depth, self.equalize, self.solver)
                 found = pretrained.fit_head(
-                    backbone, layer, samples, weighed, self.depth, self.solver
+                    backbone.identity, layer, self.grid, samples, weighed, *head
                 )
             else:
                 self.peak_ = float(np.abs(samples).max())

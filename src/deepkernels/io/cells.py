@@ -21,6 +21,10 @@ GAPS_AMONG_NUMBERS = GAPS | {"-", "--", "---", "\u2013", "\u2014", ".", "..", ".
 GAPS_AMONG_NUMBERS |= {"nil", "missing", "unknown", "n.d.", "nd", "k.a.", "not available", "tbd"}
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad\x1a"))
+# Typographic dashes and apostrophes, and the full-width forms of East Asian keyboards.
+_PLAIN_SIGNS = {0x2212: "-", 0x2013: "-", 0x2019: "'"} | {
+    c + 0xFEE0: chr(c) for c in range(33, 127)
+}
 _TRUTHS = {"yes": "true", "no": "false", "1": "true", "0": "false"}
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF)"
 _AMOUNT = re.compile(
@@ -66,12 +70,13 @@ def as_text(cell: Any) -> str:
 
 def name_key(name: Any) -> str:
     """Return what two spellings of a column's name have in common."""
-    return as_text(name).casefold()
+    return unicodedata.normalize("NFKC", as_text(name)).casefold()
 
 
 def category_key(cell: Any) -> str:
     """Return what spellings of a category share: `Yes` and `TRUE`, or `020`, `20` and `20.0`."""
-    text = as_text(cell).casefold()
+    text = name_key(cell)
+    text = text.removesuffix(".") or text
     if whole := re.fullmatch(r"0*(\d{1,15})(?:[.,]0{1,2})?", text):
         text = whole[1]
     return _TRUTHS.get(text, text)
@@ -81,7 +86,7 @@ def as_number(cell: Any, decimal: str) -> float | None:
     """Return a cell's number under a decimal mark, or None if it is not one."""
     if not isinstance(cell, str):
         return float(cell) if isinstance(cell, Real) and not isinstance(cell, bool) else None
-    text = cell.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'").lstrip("'")
+    text = cell.translate(_PLAIN_SIGNS).lstrip("'")
     if text.lower().lstrip("+-") in ("inf", "infinity"):
         return float(text)
     in_brackets = text.startswith("(") and text.endswith(")")
@@ -113,7 +118,7 @@ def as_time(cell: Any) -> dt.timedelta | None:
 
 def as_date(cell: Any, order: str) -> dt.datetime | None:
     """Return a cell's date, in UTC if it has a zone, or None. `order` is "dmy" or "mdy"."""
-    text = as_text(cell).lstrip("'")
+    text = as_text(cell).translate(_PLAIN_SIGNS).lstrip("'")
     try:
         if match := _NUMERIC_DATE.fullmatch(text):
             return _numeric_date(match, order)

@@ -92,7 +92,8 @@ def _without_footer(numbered: list[tuple[int, list[Any]]]) -> list[tuple[int, li
             for _, other in numbered[: end - 1][-_ROWS_TO_LOOK_AT:]
             if len(other) > position
         }
-        is_note = _filled(row) == 1 and " " in text and cells.as_date(text, "dmy") is None
+        is_prose = " " in text and cells.as_date(text, "dmy") is None
+        is_note = _filled(row) == 1 and (is_prose or not any(map(str.isalnum, text)))
         if text in above or not (is_note or _TOTAL.fullmatch(text)):
             break
         warn(f"Line {line} is left out, since it looks like a total or a note: {text[:60]!r}.")
@@ -161,11 +162,12 @@ def _has_header(frame: pd.DataFrame) -> bool:
 
 
 def _has_units(body: pd.DataFrame) -> bool:
-    """Say whether the first row holds text, such as units, over every column of numbers."""
-    over_numbers = (
-        [own for _, own, rest in _first_cells(body) if rest == "number"] if len(body) > 2 else []
-    )
-    if len(over_numbers) < 2 or set(over_numbers) != {"text"}:
+    """Say whether the first row is only dashes, or has text over every column of numbers."""
+    if len(body) < 2:
+        return False
+    over_numbers = [own for _, own, rest in _first_cells(body) if rest == "number"]
+    is_rule = re.fullmatch(r"[-:=]+", "".join(map(cells.as_text, body.iloc[0])))
+    if not is_rule and (len(body) < 3 or len(over_numbers) < 2 or set(over_numbers) != {"text"}):
         return False
     warn(f"Line {body.index[0]} is left out, since it looks like units or a second header.")
     return True

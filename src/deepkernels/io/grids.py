@@ -39,8 +39,8 @@ def decode(content: bytes, encoding: str | None) -> str:
         except (LookupError, UnicodeError) as error:
             raise InputError(f"It cannot be read as {encoding}: {error}.") from error
     with suppress(UnicodeError):
-        if b"\0" not in content:
-            return content.decode("utf-8-sig")
+        if content.count(b"\0") <= len(content) / 100:  # More than strays mean UTF-16, or no text.
+            return content.decode("utf-8-sig").replace("\0", "")
     match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=0.5).best()
     if match is None or "\0" in str(match):
         raise InputError(

@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.stats import rankdata
 
 from deepkernels.runtime.arrays import Array
 
 # One of several classes, any number of labels, or real values.
 Task = Literal["classes", "labels", "values"]
 
-_SORTING_COLUMNS = 32
+_SORTING_COLUMNS = 256
 _MOST_SATURATED, _PARTS_WHEN_SATURATED = 250, 5
 
 
@@ -63,7 +64,7 @@ def merge_identical(samples: Array, problem: Problem) -> Merged:
     """Merge identical samples into one, with their total weight and mean target.
 
     The fit is the same, but a held-out sample no longer leaves a twin behind to give it away. The
-    result is shuffled, in a way that depends on neither the order nor the scale of the samples.
+    result is shuffled by its ranks, so the order and scale of rows and columns do not change it.
     """
     used = np.flatnonzero(problem.weights > 0)
     flat = np.ascontiguousarray(samples.reshape(len(samples), -1)[used])
@@ -76,7 +77,10 @@ def merge_identical(samples: Array, problem: Problem) -> Merged:
         turns[np.lexsort((turns, inverse))] = np.arange(len(used)) % _PARTS_WHEN_SATURATED
         parts = inverse * _PARTS_WHEN_SATURATED + turns
         _, first, inverse = np.unique(parts, return_index=True, return_inverse=True)
-    order = np.lexsort(flat[first, :: 1 + flat.shape[1] // _SORTING_COLUMNS].T)
+    ranks = rankdata(
+        flat[first, :: 1 + flat.shape[1] // _SORTING_COLUMNS], axis=0, nan_policy="omit"
+    )
+    order = np.lexsort([np.nansum(ranks**power, axis=1) for power in (2, 1)])
     order = np.random.default_rng(0).permutation(order)
     group = np.full(len(samples), -1)
     group[used] = np.argsort(order)[inverse]

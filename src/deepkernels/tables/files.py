@@ -96,7 +96,7 @@ def _one_spelling_each(labels: pd.Series) -> pd.Series:
     usual: dict[str, str] = {}
     spelling = {}
     for label, _ in Counter(labels).most_common():
-        key = category_key(label) if label[:1].isdigit() else name_key(label)
+        key = category_key(label) if label[:1].isdigit() else name_key(label).removesuffix(".")
         spelling[label] = usual.setdefault(key, label)
     if changed := [f"{label} as {kept}" for label, kept in spelling.items() if label != kept]:
         warn(f"Labels are read alike: {listed(changed)}. Pass --keep-case if they are different.")
