@@ -155,9 +155,7 @@ def default():
         others = {"linear SVM, equalized": equalized, "default head": head}
         table(f"{name}, last ten classes", plain, others)
     papers = tuned(resnet_precisions("conv5", 1))
-    print(
-        f"\nThe last default head against conv5 with CNTK 1: {difference(head.mean(0), papers.mean(0))}"
-    )
+    print(f"\nThat head against conv5 with CNTK 1: {difference(head.mean(0), papers.mean(0))}")
 
 
 def causes():

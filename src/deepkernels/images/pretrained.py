@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from deepkernels.architectures import cntk
 from deepkernels.estimators import machine
 from deepkernels.estimators.machine import Machine

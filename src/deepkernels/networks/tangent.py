@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkernels.networks.functional import convolve, patch_norms, pooled
+from deepkernels.architectures.pools import Pool
+from deepkernels.networks.functional import convolve, patch_norms, pooled, read_out
 from deepkernels.networks.layer import CKNLayer
 from deepkernels.networks.network import Network
 from deepkernels.runtime.arrays import Array
@@ -54,16 +55,30 @@ def _slope_features(layer: CKNLayer, maps: Tensor, gates: Tensor, phases: Tensor
     return torch.cos(products * (root_alpha / patch_norms(maps, layer.layer)) + phases) * root_alpha
 
 
-def tangent_maps(
-    network: Network, sketches: list[tuple[Array, Array, Array]], maps: Tensor
+def tangent_features(
+    network: Network, sketches: list[tuple[Array, Array, Array]], maps: Tensor, readout: str
 ) -> Tensor:
-    """Return the last G, of shape (n, 2 * filters, height, width)."""
+    """Return the read-out of the last G."""
     tangent = maps.permute(0, 2, 3, 1)
     for layer, arrays in zip(network.layers, sketches, strict=True):
         gates, phases, projections = (torch.from_numpy(np.array(a)).to(maps) for a in arrays)
         projections *= math.sqrt(2 / len(gates)) / layer.layer.patch
-        sketch = convolve(tangent, projections, layer.layer)
-        sketch *= _slope_features(layer, maps.permute(0, 2, 3, 1), gates, phases)
-        maps = layer(maps)
-        tangent = torch.cat([pooled(sketch, layer.layer.pool), maps.permute(0, 2, 3, 1)], dim=-1)
-    return tangent.permute(0, 3, 1, 2)
+        projected = convolve(tangent, projections, layer.layer)
+        slopes = _slope_features(layer, maps.permute(0, 2, 3, 1), gates, phases)
+        maps, pool = layer(maps), layer.layer.pool
+        output = maps.permute(0, 2, 3, 1)
+        if layer is network[-1] and readout == "average":
+            products = _mean_outer_product(slopes, projected, pool) / math.sqrt(len(gates))
+            return torch.cat([products, read_out(output, readout)], dim=1)
+        tangent = torch.cat([pooled(projected.mul_(slopes), pool), output], dim=-1)
+    return read_out(tangent, readout)
+
+
+def _mean_outer_product(left: Tensor, right: Tensor, pool: Pool | None) -> Tensor:
+    """Pair every gate with every projection: averaged over positions, that is one cheap product."""
+    down, across = (
+        np.full(side, 1 / side) if pool is None else pool._weights(side).mean(axis=0)
+        for side in left.shape[1:3]
+    )
+    weighted = left * torch.tensor(np.outer(down, across)[..., None]).to(left)
+    return (weighted.flatten(1, 2).mT @ right.flatten(1, 2)).flatten(1)

@@ -12,7 +12,7 @@ from deepkernels.architectures import Architecture
 from deepkernels.networks.estimator import CKNMixin, seeded
 from deepkernels.networks.functional import read_out
 from deepkernels.networks.network import Filters, torch_device
-from deepkernels.networks.tangent import draw_sketches, tangent_maps
+from deepkernels.networks.tangent import draw_sketches, tangent_features
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import InputError, check_choice, check_integer
@@ -81,27 +81,25 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         self.sketches_ = draw_sketches(network, generator) if self.kind == "ntk" else []
         return self
 
-    def _last_maps(self, images: Array) -> Iterator[tuple[Array, torch.Tensor]]:
-        """Yield sample numbers with their last maps, (n, height, width, channels)."""
+    def _features(self, images: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield sample numbers with their features, a batch at a time."""
         network, maps = self.filters_.network(torch_device(self.device)), self._maps(images)
         batches = network.batches(np.arange(len(images)), maps(np.arange(1)).shape[2:])
+        readout = self.filters_.architecture.readout
         for batch in each(batches, "Computing features"):
             with torch.no_grad():
-                first = maps(batch)
-                last = (
-                    tangent_maps(network, self.sketches_, first)
-                    if self.sketches_
-                    else network(first)
-                )
-            yield batch, last.permute(0, 2, 3, 1)
+                if self.sketches_:
+                    features = tangent_features(network, self.sketches_, maps(batch), readout)
+                else:
+                    features = read_out(network(maps(batch)).permute(0, 2, 3, 1), readout)
+            yield batch, features.cpu().numpy() * self.input_scale_
 
     def transform(self, X: Any) -> Array:
         """Return float32 features (n, features); for `flatten`, ordered by row, column, filter."""
         check_is_fitted(self, "filters_")
         images, features = self._read(X), np.empty(0, np.float32)
         with showing(self.progress), serial_blas():
-            for batch, last in self._last_maps(images):
-                found = read_out(last, self.architecture.readout).cpu().numpy() * self.input_scale_
+            for batch, found in self._features(images):
                 if not np.isfinite(found).all():
                     raise InputError("The features overflow: scale the images like those of fit.")
                 if not features.size:
