@@ -59,6 +59,17 @@ def test_the_chosen_strength_beats_its_neighbours(data, rng):
     assert np.argmin([single.weights @ error**2 for error in errors]) == 0
 
 
+def test_class_scores_are_judged_after_shrinking_them(rng):
+    targets = np.eye(3)[np.arange(30) % 3]
+    scores = targets + rng.normal(size=(30, 3))
+    errors = [
+        np.sum((1 / 3 + gain * (scores - 1 / 3) - targets) ** 2) for gain in np.linspace(0, 1, 999)
+    ]
+    for keeps_scale, expected in (False, min(errors)), (True, errors[-1]):
+        problem = Problem("classes", targets, np.ones(30), keeps_scale)
+        assert problem.errors(scores[None])[0] == pytest.approx(expected, 1e-4)
+
+
 def test_ridge_on_features_equals_ridge_on_their_gram_matrix(data, monkeypatch):
     X, problem = data
     monkeypatch.setattr(ridge, "_ROWS_IN_A_BLOCK", 7)

@@ -14,7 +14,6 @@ import numpy as np
 
 from deepkernels.architectures import Architecture, AveragePool, Exponential, GaussianPool, Layer
 from deepkernels.estimators import machine
-from deepkernels.estimators.base import held_out_samples
 from deepkernels.estimators.machine import Machine
 from deepkernels.kernels.conv import ConvKernel
 from deepkernels.kernels.dense import DenseKernel
@@ -204,12 +203,12 @@ def _choose(
         # A user's own mirrored copies are the same sample to a mirrored kernel.
         again = merge_identical(_facing_one_way(images) if mirrored else images, merged.problem)
         model, found = fit(mirrored, again.first, again.problem)
-        samples, position = held_out_samples(again, np.arange(len(found.held_out)))
-        errors = np.sum((found.held_out[position] - merged.problem.targets[samples]) ** 2, axis=1)
-        weights = merged.problem.judged[samples]
+        is_held_out = again.group < len(found.held_out)
+        judged = merged.problem.subset(np.flatnonzero(is_held_out))
+        error = judged.errors(found.held_out[None, again.group[is_held_out]])[0]
         group = np.where(merged.group >= 0, again.group[merged.group], -1)
         overall = Merged(again.problem, merged.first[again.first], group)
-        error = weights @ errors / (weights.sum() or 1.0)
+        error /= judged.judged.sum() or 1.0
         candidates.append((error, Candidate(model, mirrored, overall, found)))
     return min(candidates, key=lambda candidate: candidate[0])[1]
 

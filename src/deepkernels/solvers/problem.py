@@ -1,13 +1,13 @@
 """A supervised problem whose identical samples are merged, and what a solver returns for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from scipy.stats import rankdata
 
-from deepkernels.runtime.arrays import Array
+from deepkernels.runtime.arrays import Array, reciprocal
 
 # One of several classes, any number of labels, or real values.
 Task = Literal["classes", "labels", "values"]
@@ -23,9 +23,11 @@ class Problem:
     task: Task
     targets: Array
     weights: Array
+    # Scores that will be averaged with others' are judged as they are; see `errors`.
+    keeps_scale: bool = False
 
     def subset(self, rows: Array) -> "Problem":
-        return Problem(self.task, self.targets[rows], self.weights[rows])
+        return replace(self, targets=self.targets[rows], weights=self.weights[rows])
 
     @cached_property
     def judged(self) -> Array:
@@ -39,6 +41,25 @@ class Problem:
         if self.task == "labels":
             return self.weights * np.any(is_shared & (np.sum(self.targets < 1, axis=0) > 1))
         return self.weights * (self.targets[:, is_shared].sum(axis=1) > 0) * (is_shared.sum() > 1)
+
+    def errors(self, held_out: Array) -> Array:
+        """Return the squared error of each of several held-out scores: (models, n, outputs).
+
+        Outputs count equally, whatever their units. Scores of classes are first shrunk towards
+        the mean as far as that helps, since calibration will rescale them. Otherwise the error
+        asks for a ridge about ten times too strong to classify well.
+        """
+        weights = self.judged[: held_out.shape[1]]
+        mean = self.weights @ self.targets / self.weights.sum()
+        targets, scores = self.targets[: len(weights)] - mean, held_out - mean
+        if self.task == "values":
+            variances = self.weights @ (self.targets - mean) ** 2
+            squares = np.einsum("i,mik->mk", weights, (scores - targets) ** 2)
+            return squares @ reciprocal(variances)
+        products = np.einsum("i,mik,ik->m", weights, scores, targets)
+        sizes = np.einsum("i,mik,mik->m", weights, scores, scores)
+        gains = np.clip(products * reciprocal(sizes), float(self.keeps_scale), 1)
+        return weights @ np.sum(targets**2, axis=1) - gains * (2 * products - gains * sizes)
 
     def folds(self, count: int) -> list[Array]:
         """Return the rows of each fold, with the classes spread evenly."""

@@ -75,13 +75,11 @@ def _leave_one_out(
         fitted = (block @ solutions / np.sqrt(weights[rows, None])).reshape(residuals[rows].shape)
         errors = (problem.targets[rows] - mean)[:, None] - fitted
         residuals[rows] = errors / (1 - leverages[rows, :, None])
-    losses = np.einsum("i,iak,iak->ak", problem.judged[:count], residuals, residuals)
-    if problem.task == "values":  # Each output counts equally, whatever its unit.
-        variances = weights @ (problem.targets - mean) ** 2
-        losses /= np.where(variances > 0, variances, np.inf)
-    loss = losses.sum(axis=1)
-    best = np.flatnonzero(loss <= loss.min() * (1 + 1e-6))[-1]  # Among equals, the most stable.
-    return float(alphas[best]), problem.targets[:count] - residuals[:, best], leverages[:, best]
+    held_out = problem.targets[:count] - residuals.swapaxes(0, 1)
+    loss = problem.errors(held_out)
+    # Among equals, the most stable.
+    best = np.flatnonzero(loss <= loss.min() + 1e-6 * abs(loss.min()))[-1]
+    return float(alphas[best]), held_out[best].copy(), leverages[:, best]
 
 
 def fit_gram(gram: Array, problem: Problem, alpha: float | None = None) -> Fit:

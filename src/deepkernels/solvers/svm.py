@@ -99,9 +99,7 @@ def _best(held_out: Array, problem: Problem) -> int:
     """Return the candidate with the least error; among equals, the least squared error."""
     if not problem.judged.any():
         return len(held_out) - 1
-    variances = problem.targets.var(axis=0) if problem.task == "values" else 1.0
-    squares = (held_out - problem.targets) ** 2 / np.where(variances > 0, variances, np.inf)
-    squared_errors = squares.sum(axis=2) @ problem.judged
+    squared_errors = problem.errors(held_out)
     if problem.task != "classes":
         return int(np.argmin(squared_errors))
     hits = np.take_along_axis(problem.targets, held_out.argmax(axis=2).T, axis=1).T @ problem.judged

@@ -65,7 +65,7 @@ class Trained:
 
 
 def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Trained:
-    count = len(rows)
+    count, problem = len(rows), replace(problem, keeps_scale=True)
     is_large = machine.is_past_exact(count)
     exact = min(_ROWS_TO_PICK_FOR_NYSTROM, nystrom.most_exact_rows()) if is_large else count
     tuned = (
