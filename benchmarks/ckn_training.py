@@ -22,6 +22,7 @@ def measure(epochs):
         network = dk.architectures.supervised_ckn(int(options.network), filters=options.filters)
     model = dk.CKNClassifier(
         network,
+        preprocessing="whiten" if options.network in UNSUPERVISED else "whiten_patches",
         max_epochs=epochs,
         learn_alpha=options.learn_alpha,
         refit=not options.no_refit,

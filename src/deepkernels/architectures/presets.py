@@ -89,7 +89,7 @@ def unsupervised_ckn(size: str = "small") -> Architecture:
 
     The widths are (64, 256) for `"small"`, (256, 1024) for `"medium"`, (512, 8192) for `"large"`
     and (1024, 16384) for `"paper"`. Mairal gives only the widths of the last, so it takes the
-    patches of `"large"`.
+    patches of `"large"`. They do best after `preprocessing="whiten"`.
     """
     check_choice("size", size, _UNSUPERVISED)
     return ckn(*_UNSUPERVISED[size])
