@@ -236,24 +236,19 @@ class ImageClassifier(ScoringClassifier):
                 self._check_scale(samples)
             failures |= {part.start + index: reason for index, reason in failed.items()}
             if len(samples):
-                model = self._on_device(model)
-                scores.append(
-                    model._scores(samples)
-                    if self.method_ == "supervised"
-                    else model.scores(samples)
-                )
+                scores.append(self._model_scores(samples))
         return np.concatenate(scores), failures
 
-    def _on_device(self, model: Any) -> Any:
-        """Pass this estimator's device on, so that a model fitted on a GPU runs without one."""
-        part = {
-            "supervised": lambda: model,
-            "ckn": lambda: model.ckn,
-            "exact": lambda: model.kernel.kernel,
-        }
-        if self.method_ in part:
-            part[self.method_]().device = self.device
-        return model
+    def _model_scores(self, samples: Array) -> Array:
+        """Score on this estimator's device, so that a model fitted on a GPU runs without one."""
+        model = self.model_
+        if self.method_ == "supervised":
+            return model.set_params(device=self.device)._scores(samples)
+        if self.method_ == "ckn":
+            model.ckn.set_params(device=self.device)
+        elif self.method_ == "exact":
+            model.kernel.kernel.set_params(device=self.device)
+        return model.scores(samples)
 
     def _check_scale(self, images: Array) -> None:
         ratio = float(np.abs(images).max(initial=0)) / (self.peak_ or 1.0)

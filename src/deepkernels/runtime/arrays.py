@@ -10,7 +10,6 @@ from deepkernels.runtime.errors import InputError
 Array = NDArray[Any]
 
 _USUAL_CHANNELS = (1, 3)
-_MOST_COLOUR_CHANNELS = 4
 
 
 def as_numbers(values: Any, name: str) -> Array:
@@ -58,10 +57,11 @@ def as_images(values: Any, name: str = "X") -> Array:
         )
     _, first, middle, last = array.shape
     # A 3 x 3 grid of many channels is a usual feature map, so both trailing sides must be long.
-    if first in _USUAL_CHANNELS and min(middle, last) > 2 * _MOST_COLOUR_CHANNELS:
+    if first in _USUAL_CHANNELS and min(middle, last) > (4 if middle == last else 8):
         raise InputError(
             f"{name} has shape {array.shape}, which looks channels-first. Images must be "
-            f"(n, height, width, channels): pass np.moveaxis({name}, 1, -1)."
+            f"(n, height, width, channels): pass np.moveaxis({name}, 1, -1). If they really are "
+            f"{first} high, swap their height and width."
         )
     return array
 

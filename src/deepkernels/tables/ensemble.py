@@ -7,6 +7,7 @@ carry most weight are refitted again by Nystrom's method. Rows arrive in random 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _MOST_VIEW_ROWS = 10_000
 _LEAST_ROWS_TO_ADAPT = 12
 _MOST_FEATURES_FOR_FULL_METRIC = 500
 _ROWS_TO_PICK_FOR_NYSTROM = 4000
-_NYSTROM_MEMBERS = 3
+_NYSTROM_MEMBERS, _WORTH_NYSTROM = 3, 0.05
 _LEAST_WEIGHT = 0.01
 _ROWS_IN_A_BLOCK = 16_384
 
@@ -52,7 +53,7 @@ class Ensemble:
 class Trained:
     """An ensemble, with held-out scores of some `rows`.
 
-    `spread` is that of the member `leader`; `deviations` are its held-out values, where known.
+    `spread` takes rows in the view `leader`. `deviations` are its held-out values, where known.
     """
 
     ensemble: Ensemble
@@ -64,65 +65,77 @@ class Trained:
     deviations: Array | None
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """A member with its held-out scores, and the held-out deviations of its tuning rows."""
+
+    member: Member
+    held_out: Array
+    deviations: Array
+
+
 def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Trained:
     count, problem = len(rows), replace(problem, keeps_scale=True)
     is_large = machine.is_past_exact(count)
     exact = min(_ROWS_TO_PICK_FOR_NYSTROM, nystrom.most_exact_rows()) if is_large else count
-    tuned = (
-        exact if exact <= _TUNE_ON_ALL and not is_large else min(2 * exact // 3, _MOST_TUNING_ROWS)
-    )
+    tunes_on_all = count <= _TUNE_ON_ALL and not is_large
+    tuned = count if tunes_on_all else min(2 * exact // 3, _MOST_TUNING_ROWS)
     machine.check_fits_exactly(exact, "ridge")
+
+    def weighed(trials: list[_Trial]) -> tuple[Array, Array]:
+        judged = np.arange(len(trials[0].held_out)) + (0 if tunes_on_all else tuned)
+        return weigh(np.array([trial.held_out for trial in trials]), problem.subset(judged)), judged
+
+    trials = _try_recipes(rows, layout, problem, tuned, exact)
+    weights, judged = weighed(trials)
+    ranked = [(trials[index], weights[index]) for index in np.argsort(-weights, kind="stable")]
+    # A linear kernel knows nothing of the distance to the data, so it never sets the spread.
+    leader = next(trial for trial, _ in ranked if trial.member.kernel.depth)
     if is_large:
         machine.note_nystrom(count)
-    head, views = problem.subset(np.arange(tuned)), dict[str, View]()
-    judged = np.arange(0 if tuned == count else tuned, exact)
-    alphas: dict[str, float] = {}
-    members, scores, deviations = [], [], []
+        best = [trial for trial, weight in ranked[:_NYSTROM_MEMBERS] if weight > _WORTH_NYSTROM]
+        trials = [_approximate(trial, rows, problem, tuned) for trial in best]
+        weights, judged = weighed(trials)
+    kept = weights >= _LEAST_WEIGHT
+    trials, weights = list(compress(trials, kept)), weights[kept] / weights[kept].sum()
+    support = rows[: len(trials[0].member.solution.coefficients)].copy()
+    view, kernel, alpha = leader.member.view, leader.member.kernel, leader.member.alpha
+    return Trained(
+        Ensemble(support, [trial.member for trial in trials], weights),
+        "nystrom" if is_large else "ridge",
+        judged,
+        np.tensordot(weights, [trial.held_out for trial in trials], 1),
+        view,
+        Spread(kernel, view(rows[:tuned]), problem.weights[:tuned], alpha),
+        leader.deviations if tunes_on_all else None,
+    )
+
+
+def _try_recipes(
+    rows: Array, layout: Layout, problem: Problem, tuned: int, exact: int
+) -> list[_Trial]:
+    """Tune each recipe on the first `tuned` rows, and fit it on the first `exact`."""
     recipes = [
         recipe
         for recipe in RECIPES
         if not (recipe.rounds and tuned < _LEAST_ROWS_TO_ADAPT)
         and not (recipe.full and rows.shape[1] > _MOST_FEATURES_FOR_FULL_METRIC)
     ]
+    views = {
+        kind: fit_view(kind, rows[:_MOST_VIEW_ROWS], layout) for kind in {r.view for r in recipes}
+    }
+    head, alphas, trials = problem.subset(np.arange(tuned)), dict.fromkeys(views, 0.0), []
     for recipe in each(recipes, "Fitting kernels"):
-        if recipe.view not in views:
-            views[recipe.view] = fit_view(recipe.view, rows[:_MOST_VIEW_ROWS], layout)
-        first_alpha = alphas.get(recipe.view, 0.0)
+        view, first_alpha = views[recipe.view], alphas[recipe.view]
         member, fit, held_out = fit_member(
-            recipe, views[recipe.view], rows[:tuned], head, first_alpha, validate=tuned == count
+            recipe, view, rows[:tuned], head, first_alpha, validate=tuned == exact
         )
         if not recipe.rounds:
             alphas[recipe.view] = member.alpha
-        if tuned < count:
+        if tuned < exact:
             member, held_out = _refit(member, rows[:exact], problem.subset(np.arange(exact)), tuned)
-        members.append(member)
-        scores.append(held_out)
-        deviations.append(machine.held_out_deviations(fit, head.weights))
-    weights = weigh(np.array(scores), problem.subset(judged))
-    # A linear kernel knows nothing of the distance to the data, so it never sets the spread.
-    leader = int(
-        np.argmax([(1 + w) * (m.kernel.depth > 0) for m, w in zip(members, weights, strict=True)])
-    )
-    view, kernel, alpha = members[leader].view, members[leader].kernel, members[leader].alpha
-    spread = Spread(kernel, view(rows[:tuned]), head.weights, alpha)
-    if is_large:
-        best = [index for index in np.argsort(-weights)[:_NYSTROM_MEMBERS] if weights[index] > 0.05]
-        refits = [_approximate(members[index], rows, problem) for index in best]
-        members, scores = [member for member, _ in refits], [found[tuned:] for _, found in refits]
-        judged = tuned + np.arange(len(scores[0]))
-        weights = weigh(np.array(scores), problem.subset(judged))
-    kept = np.flatnonzero(weights >= _LEAST_WEIGHT)
-    members, weights = [members[index] for index in kept], weights[kept] / weights[kept].sum()
-    support = rows[: len(members[0].solution.coefficients)].copy()
-    return Trained(
-        Ensemble(support, members, weights),
-        "nystrom" if is_large else "ridge",
-        judged,
-        np.tensordot(weights, np.array(scores)[kept], 1),
-        view,
-        spread,
-        deviations[leader] if tuned == count else None,
-    )
+        trials.append(_Trial(member, held_out, machine.held_out_deviations(fit, head.weights)))
+    return trials
 
 
 def _refit(member: Member, rows: Array, problem: Problem, tuned: int) -> tuple[Member, Array]:
@@ -132,10 +145,12 @@ def _refit(member: Member, rows: Array, problem: Problem, tuned: int) -> tuple[M
     return refitted, posterior.held_out(problem.targets, tuned)
 
 
-def _approximate(member: Member, rows: Array, problem: Problem) -> tuple[Member, Array]:
+def _approximate(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
+    member = trial.member
     landmarks = member.view(rows[: nystrom.landmark_count()])
     fit = nystrom.fit_nystrom(
         lambda part: member.kernel(member.view(rows[part]), landmarks), len(landmarks), problem
     )
     assert isinstance(fit.solution, Linear)
-    return replace(member, alpha=fit.regularization, solution=fit.solution), fit.held_out
+    refitted = replace(member, alpha=fit.regularization, solution=fit.solution)
+    return _Trial(refitted, fit.held_out[tuned:], trial.deviations)
