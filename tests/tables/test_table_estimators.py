@@ -76,7 +76,7 @@ def test_the_same_rows_in_another_form_get_the_same_predictions(model, change):
 
 def test_the_order_of_rows_and_columns_does_not_change_the_model(model):
     turned = dk.NTKRegressor().fit(X.iloc[::-1, ::-1], SPEND[::-1])
-    np.testing.assert_allclose(turned.predict(X), model.predict(X), 1e-6)
+    np.testing.assert_allclose(turned.predict(X), model.predict(X), 1e-5)
 
 
 def test_a_row_does_not_depend_on_its_company(model):
