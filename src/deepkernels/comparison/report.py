@@ -28,7 +28,7 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #ddd; }
 th:first-child { text-align: left; }
-div { overflow-x: auto; } img { max-width: 100%; } p { color: #444; }
+div { overflow-x: auto; } img { max-width: 100%; margin-top: 1rem; } p { color: #444; }
 """
 _PLOT_SETTINGS: Any = {
     "svg.fonttype": "none",  # The browser has fonts for any script.

@@ -18,6 +18,7 @@ from deepkernels.solvers.problem import Fit, Linear, Problem
 _STRENGTHS = np.logspace(-7, 1.5, 18)
 _STRENGTH_WITHOUT_EVIDENCE = 1e-2
 _ROWS_IN_A_BLOCK = 2048
+_SMALL = 2000
 _LEAST_HELD_OUT_ROWS = 20_000  # Or all, if there are fewer.
 # The constant added to a kernel, relative to its diagonal, to leave the intercept all but free.
 _INTERCEPT_VARIANCE = 100.0
@@ -37,8 +38,10 @@ def _centre(gram: Array, weights: Array) -> Array:
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:
-    # The transpose of a symmetric matrix has LAPACK's layout, so nothing is copied.
-    values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    if len(matrix) <= _SMALL:  # NumPy copies the matrix, but lets other threads run.
+        values, vectors = np.linalg.eigh(matrix)
+    else:  # The transpose of a symmetric matrix has LAPACK's layout, so nothing is copied.
+        values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
     return np.maximum(values, 0), vectors
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from deepkernels.estimators import machine
 from deepkernels.estimators.machine import Spread
 from deepkernels.runtime.arrays import Array, blocks
-from deepkernels.runtime.progress import each
+from deepkernels.runtime.progress import each, tracking
+from deepkernels.runtime.threads import run_tasks, thread_count
 from deepkernels.solvers import nystrom
 from deepkernels.solvers.problem import Linear, Problem
 from deepkernels.solvers.ridge import Posterior
-from deepkernels.tables.members import RECIPES, Member, fit_member
+from deepkernels.tables.members import RECIPES, Member, Recipe, fit_member
 from deepkernels.tables.views import Layout, View, fit_view
 
 _TUNE_ON_ALL = 1250
@@ -29,6 +30,7 @@ _MOST_FEATURES_FOR_FULL_METRIC = 500
 _ROWS_TO_PICK_FOR_NYSTROM = 4000
 _NYSTROM_MEMBERS, _WORTH_NYSTROM = 3, 0.05
 _LEAST_WEIGHT = 0.01
+_MOST_THREADS = 5
 _ROWS_IN_A_BLOCK = 16_384
 
 Weigh = Callable[[Array, Problem], Array]
@@ -124,25 +126,39 @@ def _try_recipes(
     views = {
         kind: fit_view(kind, rows[:_MOST_VIEW_ROWS], layout) for kind in {r.view for r in recipes}
     }
-    head, alphas, trials = problem.subset(np.arange(tuned)), dict.fromkeys(views, 0.0), []
-    for recipe in each(recipes, "Fitting kernels"):
+    head, alphas = problem.subset(np.arange(tuned)), dict.fromkeys(views, 0.0)
+    trials: dict[str, _Trial] = {}
+
+    def tune(recipe: Recipe) -> None:
         view, first_alpha = views[recipe.view], alphas[recipe.view]
         member, fit, held_out = fit_member(
             recipe, view, rows[:tuned], head, first_alpha, validate=tuned == exact
         )
-        if not recipe.rounds:
-            alphas[recipe.view] = member.alpha
-        if tuned < exact:
-            member, held_out = _refit(member, rows[:exact], problem.subset(np.arange(exact)), tuned)
-        trials.append(_Trial(member, held_out, machine.held_out_deviations(fit, head.weights)))
-    return trials
+        trials[recipe.name] = _Trial(
+            member, held_out, machine.held_out_deviations(fit, head.weights)
+        )
+        advance(1 + recipe.rounds)
+
+    # Matrices of this size gain little from threaded BLAS, so whole members run side by side.
+    threads = min(thread_count(None), _MOST_THREADS)
+    with tracking("Tuning kernels", sum(1 + recipe.rounds for recipe in recipes)) as advance:
+        plain = [recipe for recipe in recipes if not recipe.rounds]
+        run_tasks(tune, plain, threads)
+        alphas |= {recipe.view: trials[recipe.name].member.alpha for recipe in plain}
+        run_tasks(tune, [recipe for recipe in recipes if recipe.rounds], threads)
+    ordered = [trials[recipe.name] for recipe in recipes]
+    if tuned == exact:
+        return ordered
+    whole = problem.subset(np.arange(exact))
+    return [_refit(trial, rows[:exact], whole, tuned) for trial in each(ordered, "Fitting kernels")]
 
 
-def _refit(member: Member, rows: Array, problem: Problem, tuned: int) -> tuple[Member, Array]:
+def _refit(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
     """Fit a tuned member on more rows, and score those that its tuning did not see."""
+    member = trial.member
     posterior = Posterior(member.kernel(member.view(rows)), problem.weights, member.alpha)
     refitted = replace(member, solution=posterior.solve(problem.targets))
-    return refitted, posterior.held_out(problem.targets, tuned)
+    return _Trial(refitted, posterior.held_out(problem.targets, tuned), trial.deviations)
 
 
 def _approximate(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
