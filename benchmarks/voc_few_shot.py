@@ -48,15 +48,19 @@ def linear_svms(gram, y, costs):
     # Coordinates in the span of the training rows: the same problem, in far fewer dimensions.
     values, vectors = np.linalg.eigh(gram)
     mapping = vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
-    svms = (LinearSVC(C=cost, class_weight=WEIGHTS, dual=True, random_state=0) for cost in costs)
+    svms = (LinearSVC(C=cost, class_weight=WEIGHTS, dual=False) for cost in costs)
     return mapping @ np.column_stack([svm.fit(gram @ mapping, y).coef_[0] for svm in svms])
 
 
 def kernel_svms(gram, y, costs):
     coefficients = np.zeros((len(y), len(costs)))
-    for column, cost in zip(coefficients.T, costs, strict=True):
-        svm = SVC(C=cost, kernel="precomputed", class_weight=WEIGHTS).fit(gram, y)
-        column[svm.support_] = svm.dual_coef_[0]
+    for index in reversed(range(len(costs))):
+        svm = SVC(C=costs[index], kernel="precomputed", class_weight=WEIGHTS).fit(gram, y)
+        coefficients[:, : index + 1] = 0
+        coefficients[svm.support_, : index + 1] = svm.dual_coef_.T
+        # Once every positive is at its bound, a lower C only rescales the scores.
+        if np.allclose(coefficients[y == 1, index], WEIGHTS[1] * costs[index], atol=0):
+            break
     return coefficients
 
 
@@ -116,11 +120,11 @@ def resnet_precisions(layer, depth):
     def measure():
         kernel = pretrained.head_kernel(max(DEPTHS))
         grams = record.array(
-            f"gram-{layer}", lambda: matrices(kernel, DEPTHS, maps(RESNET, layer, GRID))
+            f"gram-{layer}-{GRID}", lambda: matrices(kernel, DEPTHS, maps(RESNET, layer, GRID))
         )
         return precisions(grams[depth], kernel_svms if depth else linear_svms, SHOTS)
 
-    return record.array(f"{layer}-{depth}", measure)
+    return record.array(f"{layer}-{GRID}-{depth}", measure)
 
 
 def paper():
@@ -181,8 +185,11 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (paper, default, causes)}
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments.add_argument("--grid", type=int, default=4, help="for `paper`; 7 at most")
     options = arguments.parse_args()
-    SHOTS, DRAWS, GRID, count = ([1], 2, 2, 200) if options.quick else (range(1, 9), 10, 7, None)
+    SHOTS, DRAWS, GRID, count = (
+        ([1], 2, 2, 200) if options.quick else (range(1, 9), 10, options.grid, None)
+    )
     splits = [loaders.voc(options.data / "images/voc07", name) for name in ("trainval", "test")]
     paths = [path for files, _ in splits for path in files[:count]]
     labels, TRAIN = np.vstack([known[:count] for _, known in splits]), len(splits[0][0][:count])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,12 +62,15 @@ for network, depths, options in [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_kernel_compiles_to_ptx(dtype):
+def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
     from numba.cuda.typing.typeof import typeof
 
     from deepkernels.kernels.cuda_kernel import stage_function
     from deepkernels.kernels.plan import make_plan
 
+    # Numba asks for the present device when one compiled function calls another.
+    hopper = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     plan = make_plan(dk.architectures.myrtle(10), (32, 32), [10], 0, dtype)
     arguments = [plan.stages, 0, plan.layers, plan.pool_weights, plan.pool_spans, False]
     arguments += [np.zeros((2, 2), int), *[np.zeros((2, 2), dtype)] * 6, np.zeros((2, 2))]
