@@ -120,10 +120,11 @@ class Experiment:
         show("ResNet-34, one draw", ["n", "accuracy"], rows)
 
     def run_sketch(self):
-        """Compare the linear-time CKN with the exact 5-layer CNTK, in accuracy and in time."""
+        """Compare the linear-time CKN with the table's 5-layer CNTK, in accuracy and in time."""
         train, test, width = self.train, self.test, self.options.filters
-        kernel = dk.ConvKernel(dk.architectures.cntk(5), normalize=True)
-        gram, cross = self.matrices("exact", kernel, [5], train, test)
+        fix = self.choose_fix()
+        gram, cross = self.matrices(f"cntk-{fix}", self.cntk(fix), DEPTHS, train, test)
+        kernel = self.cntk(fix).set_params(architecture=dk.architectures.cntk(5), progress=False)
         exact = accuracy(gram[0], cross[0], self.labels, self.test_labels)
         # The exact kernel's cost is proportional to its pairs, so a part of them is timed.
         pairs = len(train) * (len(train) + 1) / 2 + len(train) * len(test)

@@ -45,6 +45,13 @@ def test_deviations_grow_away_from_the_data(rng):
     assert 0 <= near < far / 5
 
 
+def test_deviations_survive_a_float32_kernel_of_low_rank(rng):
+    images = rng.normal(size=(300, 2, 2, 1))
+    kernel = dk.ConvKernel(dk.architectures.cntk(0), normalize=True)
+    model = dk.KernelRegressor(kernel, alpha=0).fit(images, np.sign(images.mean(axis=(1, 2, 3))))
+    assert np.isfinite(model.predict(images[:3], return_std=True)).all()
+
+
 @SOLVERS
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
 def test_the_scale_of_the_data_does_not_matter(rng, solver, scale):

@@ -119,6 +119,10 @@ def test_columns_of_spaces_and_repeated_names(read):
     assert read(" a  a\n 1   2\n30 4\n").to_dict("list") == {"a": [1, 30], "a_2": [2, 4]}
 
 
+def test_the_row_names_of_r(read):
+    assert read('"a" "b"\n"1" 5 6\n"2" 7 8\n')[["a", "b"]].values.tolist() == [[5, 6], [7, 8]]
+
+
 def test_parquet(tmp_path):
     EXPECTED.to_parquet(tmp_path / "table")
     pd.testing.assert_frame_equal(dk.read_table(tmp_path / "table"), EXPECTED)
@@ -181,6 +185,7 @@ def test_words_that_only_look_missing(read):
         ("", "empty"),
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
+        ("a,b\n1,2,5\n3,4,5\n", "Line 2 has 3 cells"),
         ('a,b\n1,"x\n2,y\n', "Line 2 opens a quote"),
         ("a,d\n1,25/01/2024\n2,01/25/2024\n", "date order"),
         (b"PK\x03\x04 not a book", "not a spreadsheet"),
@@ -188,7 +193,7 @@ def test_words_that_only_look_missing(read):
         (bytes(range(256)) * 3, "not text"),
         ("x," * 60_000, "limit of 50,000"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_errors_name_the_file_and_the_cause(read, content, message):
     with pytest.raises(dk.InputError, match=f"table.csv: .*{message}"):

@@ -122,6 +122,7 @@ def test_importances_find_the_columns_that_matter(model):
     [
         (dk.NTKRegressor, {"copy": np.log(SPEND)}, SPEND, "given away by 'copy'"),
         (dk.NTKClassifier, {"copy": PLAN.str[0]}, PLAN, "given away by 'copy'"),
+        (dk.NTKClassifier, {"copy": (PLAN == "Gold") + X.index / 200}, PLAN, "away by 'copy'"),
         (dk.NTKRegressor, {"rest": SPEND - X["income"]}, SPEND, "sum of 'income', 'rest'"),
         (dk.NTKRegressor, {"age": X["age"].fillna(-200)}, SPEND, "-200 looks like a code.*'age'"),
     ],

@@ -124,6 +124,12 @@ def _refuse(arguments: dict[str, Any], kind: str) -> None:
         raise InputError(f"--{next(iter(arguments))} does not apply to {kind}.")
 
 
+def _held_out(measure: str, model: Any, samples: int) -> str:
+    if measure == "accuracy" and samples <= len(model.classes_):
+        return "unknown: with one sample of each class, none can be held out"
+    return f"{measure} {model.held_out_score_:.3f}"
+
+
 def fit_table(training: "Training", arguments: dict[str, Any]) -> tuple[Any, dict[str, str]]:
     """Return the fitted model, and the lines of its summary."""
     from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
@@ -151,7 +157,7 @@ def fit_table(training: "Training", arguments: dict[str, Any]) -> tuple[Any, dic
             f"{listed(by_role[role])} ({role})" for role in IGNORED if role in by_role
         ),
         "Chose": ", ".join(f"{name} ({weight:.0%})" for name, weight in weights),
-        "Held out": f"{'accuracy' if classify else 'R^2'} {model.held_out_score_:.3f}",
+        "Held out": _held_out("accuracy" if classify else "R^2", model, len(training.y)),
     }
 
 
@@ -174,5 +180,5 @@ def fit_images(labelled: "Labelled", arguments: dict[str, Any]) -> tuple[Any, di
         "Skipped": counted(len(model.skipped_), "unreadable image") if model.skipped_ else "",
         "Chose": f"{chosen} at {model.shape_[0]} x {model.shape_[1]} pixels, "
         f"{'with' if model.mirror_ else 'without'} mirror images",
-        "Held out": f"{measure} {model.held_out_score_:.3f}",
+        "Held out": _held_out(measure, model, len(labelled.paths)),
     }

@@ -13,7 +13,7 @@ from deepkernels.runtime import limits
 from deepkernels.runtime.errors import InputError, listed, warn
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
-_ROWS_TO_LOOK_AT = 200
+_ROWS_TO_LOOK_AT, _COLUMNS_TO_LOOK_AT = 200, 100
 
 
 def _is_blank(cell: Any) -> bool:
@@ -42,16 +42,18 @@ def find_table(grid: Grid, header: bool | None, wanted: set[str]) -> tuple[pd.Da
     if not numbered:
         raise InputError("It is empty.")
     limits.check(len(numbered), limits.ROWS, "Rows")
-    start, is_named = _first_row([row for _, row in numbered[:_ROWS_TO_LOOK_AT]], wanted)
+    start, is_named = _first_row([row for _, row in numbered[:_ROWS_TO_LOOK_AT]], header, wanted)
     numbered = _without_footer(numbered[start:])
     first = numbered[0][1]
-    width = _width(numbered, has_header=header is not False)
+    width = _width(numbered, may_name_rows=header is not False and grid.separator != ",")
     if width == len(first) + 1:  # R leaves its row names without a heading.
         numbered[0] = (numbered[0][0], ["", *first])
     padded = [row if len(row) == width else (row + [""] * width)[:width] for _, row in numbered]
     index = pd.Index([line for line, _ in numbered], name="line" if grid.separator else "row")
     frame = pd.DataFrame(padded, index=index, dtype=object)
-    if not (header if header is not None else is_named or _has_header(frame)):
+    if header is None:  # A lone row without any of the wanted names can only be data.
+        header = is_named or (not (wanted and len(frame) == 1) and _has_header(frame))
+    if not header:
         return frame, False
     headings, body = frame.iloc[0], frame.iloc[1:]
     body = body[~(body == headings).all(axis=1)]  # Pasted files repeat the header.
@@ -60,7 +62,7 @@ def find_table(grid: Grid, header: bool | None, wanted: set[str]) -> tuple[pd.Da
     return body[used].set_axis(distinct_names(list(headings[used])), axis=1), True
 
 
-def _first_row(rows: list[list[Any]], wanted: set[str]) -> tuple[int, bool]:
+def _first_row(rows: list[list[Any]], header: bool | None, wanted: set[str]) -> tuple[int, bool]:
     """Return the number of title rows, and whether the next row has the wanted names."""
     usual_filled, usual_length = (
         _usual([_filled(row) for row in rows]),
@@ -75,7 +77,12 @@ def _first_row(rows: list[list[Any]], wanted: set[str]) -> tuple[int, bool]:
         is_short = _filled(row) <= 2 and (
             2 * _filled(row) <= usual_filled or (len(row) < usual_length and len(rows) > 2)
         )
-        if not (is_comment or is_short) or usual_filled == 1:
+        # Names that are one too few, straight above numbers, are a header all the same.
+        below = rows[number + 1] if number + 1 < len(rows) and header is not False else []
+        heads_numbers = _filled(row) == len(row) == usual_length - 1 and any(
+            cells.as_number(cell, ".") is not None for cell in below
+        )
+        if not (is_comment or is_short) or heads_numbers or usual_filled == 1:
             return number, False
     return 0, False
 
@@ -101,12 +108,15 @@ def _without_footer(numbered: list[tuple[int, list[Any]]]) -> list[tuple[int, li
     return numbered[:end]
 
 
-def _width(numbered: list[tuple[int, list[Any]]], has_header: bool) -> int:
-    """Return the number of columns, and refuse rows whose cells cannot be matched to them."""
+def _width(numbered: list[tuple[int, list[Any]]], may_name_rows: bool) -> int:
+    """Return the number of columns, and refuse rows whose cells cannot be matched to them.
+
+    One cell too many in every row is R's row names; among commas it could be a decimal comma.
+    """
     width = len(numbered[0][1])
     body = [row for _, row in numbered[1:]]
     has_row_names = (
-        has_header
+        may_name_rows
         and all(len(row) == width + 1 for row in body)
         and len({cells.as_text(row[0]) for row in body}) == len(body)
         and not all(_is_blank(row[-1]) for row in body)
@@ -127,7 +137,7 @@ def _width(numbered: list[tuple[int, list[Any]]], has_header: bool) -> int:
 
 def _first_cells(frame: pd.DataFrame) -> list[tuple[str, str, str]]:
     """Return, for each column, its first cell, that cell's kind, and the kind of the others."""
-    sample = frame.iloc[:_ROWS_TO_LOOK_AT]
+    sample = frame.iloc[:_ROWS_TO_LOOK_AT, :_COLUMNS_TO_LOOK_AT]
     return [
         (text, Cells("", column.iloc[:1]).kind(), Cells("", column.iloc[1:]).kind())
         for _, column in sample.items()
@@ -143,7 +153,7 @@ def _has_header(frame: pd.DataFrame) -> bool:
         return True
     if len(frame) == 1:
         return all(own == "text" for _, own, _ in columns)
-    sample = frame.iloc[:_ROWS_TO_LOOK_AT].map(cells.name_key)
+    sample = frame.iloc[:_ROWS_TO_LOOK_AT, :_COLUMNS_TO_LOOK_AT].map(cells.name_key)
     # A category's value comes again further down; its heading does not.
     recurs = [
         column.iloc[0] in set(column.iloc[1:])

@@ -1,5 +1,6 @@
 """`read_table`: any usual table file, as people save it, to a typed DataFrame."""
 
+import json
 from collections.abc import Collection, Iterable
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -16,10 +17,10 @@ from deepkernels.io.framing import distinct_names, find_table
 from deepkernels.runtime import limits, memory
 from deepkernels.runtime.errors import InputError, check_choice, listed
 
-FORMATS = "deepkernels.formats"  # The key in `DataFrame.attrs` that carries formats to `fit`.
+_FORMATS = "deepkernels.formats"  # The key in `DataFrame.attrs` that carries formats to `fit`.
 _SPREADSHEET_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MEMORY_PER_BYTE = 20
-_ROWS_FOR_DECIMAL_MARK = 500
+_SAMPLE_FOR_DECIMAL_MARK = 500
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class RawTable:
         hints = Hints(chosen, self.proven_decimal, self.usual_decimal)
         cells = self.cells if names is None else self.cells[list(names)]
         frame, found = read_columns(cells, formats, hints, strict=strict)
-        frame.attrs[FORMATS] = {name: list(astuple(form)) for name, form in found.items()}
+        # As one string, since pandas copies the attributes deeply for every column it hands out.
+        frame.attrs[_FORMATS] = json.dumps({name: astuple(form) for name, form in found.items()})
         return frame
 
     def typed_like(self, known: dict[str, Format]) -> pd.DataFrame:
@@ -65,6 +67,13 @@ class RawTable:
             matched = dict(zip(known, self.cells.columns, strict=True))
         as_text = dict.fromkeys(self.cells.columns, Format("text"))
         return self.typed(as_text | {found: known[name] for name, found in matched.items()})
+
+
+def formats_of(frame: pd.DataFrame) -> dict[str, Format]:
+    """Return the formats in which a frame's columns were read from their file, if they were."""
+    return {
+        name: Format(*form) for name, form in json.loads(frame.attrs.get(_FORMATS, "{}")).items()
+    }
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
@@ -107,7 +116,7 @@ def read_raw(path: PathLike, options: ReadOptions, wanted: Collection[str] = ())
 
 def _decimal_marks(cells: pd.DataFrame, separator: str | None) -> tuple[str, str]:
     """Return the decimal mark that the file's columns prove, and the one to assume otherwise."""
-    sample = cells.iloc[:_ROWS_FOR_DECIMAL_MARK]
+    sample = cells.iloc[:_SAMPLE_FOR_DECIMAL_MARK, :_SAMPLE_FOR_DECIMAL_MARK]
     columns = [Cells(name, column) for name, column in sample.items()]
     numbers = [column for column in columns if column.kind() == "number"]
     marks = {column.evidence("number") for column in numbers} - {""}

@@ -3,6 +3,7 @@
 Numba's own threading layers die after a fork or under Dask's threads; plain threads do not.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,7 +26,10 @@ _POLL_SECONDS = 0.1
 
 @cache
 def _cores() -> int:
-    return int(joblib.cpu_count())
+    # joblib and Dask set this variable in their workers, to keep them from crowding each other.
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(joblib.cpu_count())
+    return min(cores, max(1, int(allowed))) if allowed.isdecimal() else cores
 
 
 def thread_count(n_jobs: int | None) -> int:

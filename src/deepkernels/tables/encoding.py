@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from deepkernels.io.cells import category_key
-from deepkernels.io.columns import Format, read_columns
-from deepkernels.io.tables import FORMATS, match_names
+from deepkernels.io.columns import Format, native_kind, read_columns
+from deepkernels.io.tables import formats_of, match_names
 from deepkernels.runtime import limits, memory
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, counted, listed, warn
@@ -179,12 +179,13 @@ def fit_encoder(
     keep_all_numbers: bool = False,
 ) -> tuple[Encoder, pd.DataFrame]:
     """Return the encoder, and the cleaned frame that its `encode` takes."""
-    typed, formats = read_columns(frame, {})
-    for name, (kind, convention) in frame.attrs.get(FORMATS, {}).items():
-        if name in formats and kind == formats[name].kind:  # As `read_table` found it in the file.
-            formats[name] = Format(kind, convention)
-            if kind == "text":
-                typed[name] = read_columns(frame[[name]], formats)[0][name].to_numpy()
+    # What `read_table` found in the file holds, unless the column has been changed since.
+    known = {
+        name: form
+        for name, form in formats_of(frame).items()
+        if name in frame and form.kind == (native_kind(frame[name]) or "text")
+    }
+    typed, formats = read_columns(frame, known)
     clean = _cleaned(typed, missing_values)
     roles = {name: role_of(name, formats[name].kind, clean[name]) for name in clean}
     # In an array, or with nothing else to go by, a column of 1, 2, 3, ... is a measurement.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from deepkernels.io.cells import GAPS_AMONG_NUMBERS, as_text, category_key, name_key
 from deepkernels.io.columns import Cells, Format
-from deepkernels.io.tables import FORMATS, RawTable, match_names
+from deepkernels.io.tables import RawTable, formats_of, match_names
 from deepkernels.runtime.errors import InputError, check_choice, counted, listed, warn
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
@@ -64,7 +64,7 @@ def read_target(
     check_choice("--task", task, (None, *TASKS))
     cells = table.cells[name]
     typed = table.typed({} if known is None else {name: known}, [name], strict=task == REGRESSION)
-    values, form = typed[name], Format(*typed.attrs[FORMATS][name])
+    values, form = typed[name], formats_of(typed)[name]
     if values.isna().all():
         raise InputError(f"The target column {name!r} is empty.")
     if form.kind == "number":

@@ -66,17 +66,18 @@ def _determines(values: pd.Series, role: str, targets: Array, are_classes: bool)
         return bool(3 * codes.max() < len(codes) and unexplained < 1 - _LEAKING_SHARE)
     if is_known.mean() < 0.9 or values.nunique() < 2:
         return False
-    ranks, targets = rankdata(values[is_known].rank()), targets[is_known]
+    ranks, targets = rankdata(values.to_numpy()[is_known].astype(float)), targets[is_known]
     if not are_classes:
         is_varied = np.ptp(targets[:, 0]) > 0
         return bool(
             is_varied and np.corrcoef(ranks, rankdata(targets[:, 0]))[0, 1] ** 2 > _LEAKING_SHARE
         )
-    # Each class has a range of its own, which no other class enters.
-    spans = pd.Series(ranks).groupby(targets.argmax(axis=1)).agg(["min", "max"]).sort_values("min")
-    return bool(
-        len(spans) > 1 and np.all(spans["max"].to_numpy()[:-1] < spans["min"].to_numpy()[1:])
-    )
+    # Each class has a range of its own: in order of value, the class changes as seldom as it can.
+    order = np.argsort(ranks)
+    labels = targets.argmax(axis=1)[order]
+    changes = np.flatnonzero(np.diff(labels))
+    are_apart = np.diff(ranks[order])[changes].all()
+    return bool(0 < len(changes) == len(np.unique(labels)) - 1 and are_apart)
 
 
 def _exact_terms(numbers: pd.DataFrame, target: Array) -> list[str]:
