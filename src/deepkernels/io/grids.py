@@ -69,7 +69,7 @@ def _sniff(text: str) -> str:
         return 0.0
 
     best = max(_SEPARATORS, key=agreement)
-    return SPACES if agreement(best) == 0 and agreement(SPACES) > 0.9 else best
+    return SPACES if agreement(best) == 0 and agreement(SPACES) > 0.8 else best
 
 
 def delimited(text: str, separator: str | None) -> Grid:
