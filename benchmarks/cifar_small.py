@@ -151,7 +151,7 @@ if __name__ == "__main__":
     arguments.add_argument("--pool", type=int, default=320, help="training images")
     arguments.add_argument("--test", type=int, default=400, help="test images")
     arguments.add_argument("--resnet-sizes", type=int, nargs="+", default=[10, 20, 40])
-    arguments.add_argument("--filters", type=int, default=96, help="of the sketched CKN")
+    arguments.add_argument("--filters", type=int, default=144, help="of the sketched CKN")
     arguments.add_argument("--device", default="cpu")
     options = arguments.parse_args()
     if options.quick:
