@@ -130,17 +130,19 @@ def resnet_precisions(layer, depth):
 def paper():
     for layer in "conv5", "conv4", "conv3":
         found = [resnet_precisions(layer, depth) for depth in DEPTHS]
+        baseline = head_precisions(RESNET, layer, 0, False, linear_svms)
         for title, select in (
             ("tuned C, last ten classes", tuned),
             ("best C, all classes", at_best_cost),
         ):
-            others = {f"CNTK {depth}": select(found[depth]) for depth in DEPTHS[1:]}
-            table(f"{layer}, {title}", select(found[0]), others)
+            others = {f"{depth} layers": select(found[depth]) for depth in DEPTHS}
+            table(f"{layer}, {title}", select(baseline), others)
 
 
 def head_precisions(name, layer, depth, equalize, solve):
     def measure():
-        features = maps(name, layer, DEFAULT.grid)
+        # The baseline takes the true mean: pooling 7 x 7 to 4 x 4 first would favour the edges.
+        features = maps(name, layer, 1 if name == RESNET and not equalize else DEFAULT.grid)
         features = pretrained.equalized(features, layer) if equalize else features
         features = features if depth else features.mean(axis=(1, 2), keepdims=True)
         return precisions(
