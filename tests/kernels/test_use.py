@@ -84,7 +84,16 @@ def test_errors_name_the_cause(kernel, samples, message):
         kernel(samples)
 
 
+@pytest.fixture
+def _interruptible():
+    """A process that was started in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+@pytest.mark.usefixtures("_interruptible")
 def test_ctrl_c_stops_the_compiled_loop_midway(monkeypatch):
     kernel = dk.ConvKernel(dk.architectures.cntk(30), n_jobs=1)
     images = np.ones((1, 96, 96))

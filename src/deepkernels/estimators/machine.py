@@ -17,7 +17,6 @@ from deepkernels.solvers.svm import fit_svm
 
 _SVM_MATRICES = 6  # The Gram matrix, and the copies that two folds at a time need.
 _ENTRIES_IN_A_BLOCK = 2**24
-_FLOAT32_ROUNDING = 1e-3  # A bound on its effect on the eigenvalues, relative to the diagonal.
 
 
 def _block_size(columns: int) -> int:
@@ -55,7 +54,7 @@ class Spread:
         try:
             return ridge.Posterior(gram.copy(), self.weights, self.alpha)
         except np.linalg.LinAlgError:  # A float32 kernel's rounding can outweigh a tiny alpha.
-            least = _FLOAT32_ROUNDING * gram.diagonal().max() * self.weights.max()
+            least = -2 * np.linalg.eigvalsh(gram)[0] * self.weights.max()
             return ridge.Posterior(gram, self.weights, max(self.alpha, least))
 
     def deviations(self, X: Array) -> Array:
