@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from deepkernels.comparison.validation import compare
     from deepkernels.estimators.kernel import KernelClassifier, KernelRegressor
     from deepkernels.images.classifier import ImageClassifier
+    from deepkernels.images.super_resolution.resolver import SuperResolver
     from deepkernels.io.tables import read_table
     from deepkernels.kernels.conv import ConvKernel
     from deepkernels.kernels.dense import DenseKernel
@@ -53,6 +54,7 @@ __all__ = [
     "NTKClassifier",
     "NTKRegressor",
     "ReLU",
+    "SuperResolver",
     "architectures",
     "compare",
     "load",
@@ -79,6 +81,7 @@ _HOMES = {
     "NTKClassifier": "tables.estimators",
     "NTKRegressor": "tables.estimators",
     "ImageClassifier": "images.classifier",
+    "SuperResolver": "images.super_resolution.resolver",
     "store_gram": "stores.writing",
     "ImagePreprocessor": "preprocessing.stages",
     "CKN": "networks.unsupervised",

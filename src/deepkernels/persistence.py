@@ -55,6 +55,7 @@ _TYPES = {
     "backbone_identity": "images.backbone:Identity",
     "pretrained_model": "images.pretrained:PretrainedModel",
     "image_classifier": "images.classifier:ImageClassifier",
+    "super_resolver": "images.super_resolution.resolver:SuperResolver",
 }
 _NAMES = {f"deepkernels.{place}": name for name, place in _TYPES.items()}
 

@@ -43,7 +43,7 @@ for case in (NEURAL_TANGENTS["conv"][index] for index in (0, 2, 3, 6, 7, 8, 10))
 @pytest.mark.slow
 def test_the_simulator_matches_the_cpu():
     errors = simulate("""
-X = np.random.default_rng(0).normal(size=(2, 4, 5, 2))
+X = np.random.default_rng(0).normal(size=(2, 10, 4, 2))  # Two strips, one of them short.
 gaussian = dk.architectures.ckn((1, 1), (3, 1), (2, 1))
 for network, depths, options in [
     (dk.architectures.cntk(2), [1, 2], {"frozen": 1, "normalize": True}),
@@ -73,16 +73,23 @@ def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     plan = make_plan(dk.architectures.myrtle(10), (32, 32), [10], 0, dtype)
     arguments = [plan.stages, 0, plan.layers, plan.pool_weights, plan.pool_spans, False]
-    arguments += [np.zeros((2, 2), int), *[np.zeros((2, 2), dtype)] * 6, np.zeros((2, 2))]
-    ptx, _ = cuda.compile_ptx(stage_function(dtype), tuple(map(typeof, arguments)), cc=(9, 0))
+    arguments += [
+        np.zeros((2, 2), int),
+        2,
+        *[np.zeros((2, 2), dtype), np.zeros(2, dtype)] * 2,
+        *[np.zeros((2, 2), dtype)] * 2,
+        np.zeros((2, 2)),
+    ]
+    signature = tuple(map(typeof, arguments))
+    ptx, _ = cuda.compile_ptx(stage_function(dtype), signature, cc=(9, 0), fastmath=True)
     assert ".shared" in ptx
-    assert f"sqrt.rn.f{dtype[-2:]}" in ptx
+    assert ("sqrt.approx.ftz.f32" if dtype == "float32" else "sqrt.rn.f64") in ptx
     assert dtype == "float64" or "sqrt.rn.f64" not in ptx
 
 
 @pytest.mark.parametrize(
     ("layer", "side", "message"),
-    [(dk.Layer(5), 8, "only 1 x 1 patches"), (dk.Layer(), 40, "1024 pixels")],
+    [(dk.Layer(5), 8, "only 1 x 1 patches"), (dk.Layer(), 70, "64 x 64 pixels")],
 )
 def test_what_the_kernel_cannot_do_is_refused(layer, side, message):
     with pytest.raises(dk.InputError, match=message):

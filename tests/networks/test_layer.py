@@ -5,7 +5,7 @@ import torch
 
 import deepkernels as dk
 from deepkernels.networks.anchors import sample_patches, spherical_kmeans
-from deepkernels.networks.training import along_sphere, preconditioner
+from deepkernels.networks.rules import along_sphere, preconditioner
 
 LAYERS = [
     dk.Layer(3, "same", dk.Exponential(2), dk.GaussianPool(2**0.5), 5),

@@ -3,7 +3,14 @@
 from deepkernels.architectures.activations import Exponential, ReLU
 from deepkernels.architectures.layers import Architecture, Layer
 from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool
-from deepkernels.architectures.presets import ckn, cntk, myrtle, supervised_ckn, unsupervised_ckn
+from deepkernels.architectures.presets import (
+    ckn,
+    cntk,
+    myrtle,
+    super_resolution,
+    supervised_ckn,
+    unsupervised_ckn,
+)
 
 __all__ = [
     "Architecture",
@@ -16,6 +23,7 @@ __all__ = [
     "ckn",
     "cntk",
     "myrtle",
+    "super_resolution",
     "supervised_ckn",
     "unsupervised_ckn",
 ]

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from deepkernels.cli import compare, demo, evaluate, fit, kernel, predict
+from deepkernels.cli import compare, demo, evaluate, fit, kernel, predict, train_upscaler, upscale
 from deepkernels.cli.console import say
 from deepkernels.runtime.errors import DataWarning, InputError, MissingExtraError
 
@@ -23,6 +23,8 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     kernel.kernel,
+    upscale.upscale,
+    train_upscaler.train_upscaler,
 ):
     app.command()(command)
 

@@ -18,7 +18,7 @@ Source = Any  # A path, a PIL image or an array.
 
 # Not all that Pillow opens: some of its formats start other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-_GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error, OverflowError)
 
 
@@ -61,11 +61,11 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise InputError(f"{name} cannot be read: {reason}.") from error
 
 
-def _is_array(source: Source) -> bool:
+def is_array(source: Source) -> bool:
     return not (is_path(source) or isinstance(source, Image.Image))
 
 
-def _array_pixels(source: Source) -> Array:
+def array_pixels(source: Source) -> Array:
     pixels = as_numbers(source, "An image")
     if pixels.ndim not in (2, 3):
         raise InputError(
@@ -76,12 +76,12 @@ def _array_pixels(source: Source) -> Array:
 
 def shape_of(source: Source) -> tuple[int, ...]:
     """Return an image's upright height and width and its channels, from a file's header alone."""
-    if _is_array(source):
-        return _array_pixels(source).shape
+    if is_array(source):
+        return array_pixels(source).shape
     with opened(source) as image:
         is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         height, width = image.size if is_turned else image.size[::-1]
-        return height, width, 1 if image.mode in _GREY_MODES else 3
+        return height, width, 1 if image.mode in GREY_MODES else 3
 
 
 def to_unit_range(pixels: Array) -> Array:
@@ -98,14 +98,21 @@ def resized(pixels: Array, size: Size) -> Array:
     return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BICUBIC)) for p in planes])
 
 
+def deep_grey(image: Image.Image) -> Array | None:
+    """Return the pixels if they have more than 8 bits, which Pillow's conversions would clip."""
+    if not (image.mode.startswith("I") or image.mode == "F"):
+        return None
+    pixels = as_numbers(np.asarray(image)[..., None], "It")
+    is_16_bit = image.mode != "F" and pixels.min() >= 0 and pixels.max() < 2**16
+    return pixels.astype(np.uint16) if is_16_bit else pixels
+
+
 def _decoded(image: Image.Image, size: Size | None) -> Array:
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow's own conversion would clip these.
-        pixels = np.asarray(image)[..., None]
-        is_16_bit = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 2**16
-        return to_unit_range(as_numbers(pixels.astype(np.uint16) if is_16_bit else pixels, "It"))
+    if (pixels := deep_grey(image)) is not None:
+        return to_unit_range(pixels)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
+    image = image.convert("L" if image.mode in GREY_MODES else "RGB")
     if size is not None:  # Most of the way in 8 bits, so that no large float copy is made.
         image = image.reduce(
             (max(1, image.width // size[1] // 4), max(1, image.height // size[0] // 4))
@@ -115,8 +122,8 @@ def _decoded(image: Image.Image, size: Size | None) -> Array:
 
 def read_image(source: Source, size: Size | None = None, channels: int | None = None) -> Array:
     """Return an image upright, over white where it is transparent, and stretched to `size`."""
-    if _is_array(source):
-        pixels = to_unit_range(_array_pixels(source))
+    if is_array(source):
+        pixels = to_unit_range(array_pixels(source))
     else:
         with opened(source) as image:
             if size is not None and is_path(source):

@@ -1,5 +1,6 @@
 """A convolutional kernel's matrix on a CUDA device. The CPU still finds each image's deviations."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import cache
@@ -8,28 +9,33 @@ from typing import Any
 import numpy as np
 
 from deepkernels.kernels.cpu import Block, CpuEngine
-from deepkernels.kernels.cuda_kernel import MOST_DEPTHS, MOST_PIXELS, cuda, stage_function
+from deepkernels.kernels.cuda_kernel import MOST_DEPTHS, MOST_THREADS, STRIP, cuda, stage_function
 from deepkernels.kernels.plan import Plan
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError
 
 _MOST_PAIRS_A_LAUNCH = 4096  # Short enough for Ctrl-C.
 _BYTES_OF_TABLES = 2**29
+_MOST_REGISTERS = 128  # All that a block of `MOST_THREADS` can have.
 
 
 @cache
 def _compiled(dtype: str) -> Any:
-    # A block of 1024 threads fits only if each uses at most 64 registers. The simulator has none.
-    options = {} if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1" else {"max_registers": 64}
-    return cuda.jit(**options)(stage_function(dtype))
+    is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+    options = {} if is_simulated else {"max_registers": _MOST_REGISTERS}
+    return cuda.jit(fastmath=True, **options)(stage_function(dtype))
 
 
-def _check_supported(plan: Plan, pixels: int) -> None:
+def _threads_a_map(height: int, width: int) -> int:
+    return math.ceil(height / STRIP) * int(width)
+
+
+def _check_supported(plan: Plan, height: int, width: int) -> None:
     layers = plan.layers
     if np.any((layers["patch"] > 3) | (layers["patch"] != 2 * layers["margin"] + 1)):
         fault = "only 1 x 1 patches, and 3 x 3 ones with padding='same'"
-    elif pixels > MOST_PIXELS:
-        fault = f"images of up to {MOST_PIXELS} pixels, not {pixels}"
+    elif _threads_a_map(height, width) > MOST_THREADS:
+        fault = f"images of up to about 64 x 64 pixels, not {height} x {width}"
     elif len(plan.readout_scales) > MOST_DEPTHS:
         fault = f"up to {MOST_DEPTHS} depths at once"
     else:
@@ -41,7 +47,7 @@ class CudaEngine(CpuEngine):
     def __init__(
         self, plan: Plan, own_plan: Plan, shape: tuple[int, ...], threads: int, needs_diagonal: bool
     ) -> None:
-        _check_supported(plan, shape[0] * shape[1])
+        _check_supported(plan, shape[0], shape[1])
         if not cuda.is_available():
             raise InputError(
                 "device='cuda' needs an NVIDIA GPU and its driver, and Numba finds none. "
@@ -64,13 +70,21 @@ class CudaEngine(CpuEngine):
         totals[:, :, pairs[:, 0], pairs[:, 1]] = self._totals(rows, columns, pairs, advance)
         return totals
 
+    def _on_device(self, block: Block) -> list[Any]:
+        """Return the pixels, a channel after another, and the deviations without their inverses."""
+        pixels, deviations = block.by_image()
+        planar = pixels.reshape(len(pixels), -1, self.channels).swapaxes(1, 2)
+        parts = planar.reshape(len(pixels), -1), deviations[:, ::2].ravel()
+        return [cuda.to_device(np.ascontiguousarray(part)) for part in parts]
+
     def _totals(
         self, rows: Block, columns: Block, pairs: Array, advance: Callable[[float], None]
     ) -> Array:
         plan, kernel = self.plan, _compiled(self.dtype.name)
         arrays = (plan.stages, plan.layers, plan.pool_weights, plan.pool_spans)
         stages, *layout = (cuda.to_device(array) for array in arrays)
-        images = [cuda.to_device(part) for block in (rows, columns) for part in block.by_image()]
+        images = self._on_device(rows)
+        images += images if columns is rows else self._on_device(columns)
         table_size = max(1, plan.table_size)
         at_once = min(_MOST_PAIRS_A_LAUNCH, _BYTES_OF_TABLES // (table_size * self.dtype.itemsize))
         found = []
@@ -84,11 +98,23 @@ class CudaEngine(CpuEngine):
                 target = cuda.device_array(
                     (count, max(1, min(table_size, 2 * pooled**2))), self.dtype
                 )
-                target[:] = 0
-                grid = (count, int(stage["height"]) if stage["reach_down"] else 1)
-                launch = kernel[grid, int(stage["height"] * stage["width"])]
+                if pooled:
+                    target[:] = 0
+                height, width = int(stage["height"]), int(stage["width"])
+                threads = _threads_a_map(height, width)
+                threads *= min(width if stage["reach_across"] else 1, MOST_THREADS // threads)
+                launch = kernel[(height if stage["reach_down"] else 1, count), threads]
                 launch(
-                    stages, index, *layout, plan.flatten, chosen, *images, source, target, totals
+                    stages,
+                    index,
+                    *layout,
+                    plan.flatten,
+                    chosen,
+                    plan.deviation_count // 2,
+                    *images,
+                    source,
+                    target,
+                    totals,
                 )
                 source = target
             found.append(totals.copy_to_host())

@@ -1,9 +1,12 @@
 """The fused CUDA kernel: one stage of a plan, for a list of pairs of images.
 
-Displacements are taken modulo the map's size, which fits four planes together into one full map.
-So a block has a thread for each pixel p and none is idle. A thread keeps both streams in
-registers through all layers, and trades with its neighbours through shared memory; a neighbour
-across a seam between planes counts as zero padding.
+Displacements are taken modulo the map's size, which fits four planes together into one full map;
+a neighbour across a seam between them counts as zero padding. A thread holds a *strip* of a few
+pixels, one above the other, and keeps both streams in registers through all layers. It trades with
+its neighbours through shared memory. A block works on several maps in step, so that they share
+the images' deviations in the cache.
+
+Indices are cast to unsigned, which spares Numba's check for negative ones.
 """
 
 from functools import cache
@@ -12,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from deepkernels.kernels import formulas
+from deepkernels.kernels.formulas import POSITIVE_RELU
 from deepkernels.kernels.plan import NOT_READ
 from deepkernels.kernels.simd import zero_below
 from deepkernels.runtime.errors import needs_extra
@@ -20,11 +24,81 @@ with needs_extra("cuda", "device='cuda'"):
     import numba_cuda  # noqa: F401
     from numba import cuda
 
-__all__ = ["MOST_DEPTHS", "MOST_PIXELS", "cuda", "stage_function"]
+__all__ = ["MOST_DEPTHS", "MOST_THREADS", "STRIP", "cuda", "stage_function"]
 
-MOST_PIXELS = 1024  # The threads in a block.
+STRIP = 8
+MOST_THREADS = 512
 MOST_DEPTHS = 8
 _WARP = 32
+# Array shapes must be plain constants.
+_BOARD_ROWS, _BOARD_COLUMNS, _LINKS, _SUMS = STRIP + 2, MOST_THREADS + 1, STRIP + 1, 2 * MOST_DEPTHS
+_on_device = cuda.jit(device=True, fastmath=True)
+unsigned = np.uint32
+
+
+@_on_device
+def _sum_windows(values: Any, links: Any, neighbours: Any, board: Any) -> None:
+    """Replace a strip by its 3 x 3 sums. `links` are 1 between pixels of one plane, and else 0."""
+    thread = unsigned(cuda.threadIdx.x)
+    above, below, left, right = neighbours
+    board[STRIP, thread], board[STRIP + 1, thread] = values[0], values[STRIP - 1]
+    cuda.syncthreads()
+    before, last = board[STRIP + 1, above], board[STRIP, below]
+    for row in range(STRIP):
+        after = values[row + 1] if row < STRIP - 1 else last
+        before, values[row] = (
+            values[row],
+            values[row] + links[row] * before + links[row + 1] * after,
+        )
+        board[row, thread] = values[row]
+    cuda.syncthreads()
+    for row in range(STRIP):
+        values[row] = values[row] + board[row, left] + board[row, right]
+
+
+@_on_device
+def _read_out(slot: int, read: Any, nngp: Any, ntk: Any, sums: Any) -> None:
+    if slot != NOT_READ:
+        first, second = nngp[0] * read[0], ntk[0] * read[0]
+        for row in range(1, STRIP):
+            first, second = first + nngp[row] * read[row], second + ntk[row] * read[row]
+        sums[2 * slot] += first
+        sums[2 * slot + 1] += second
+
+
+@_on_device
+def _pool(
+    entry: Any, p: Any, q: Any, stage: Any, streams: int, weights: Any, spans: Any, table: Any
+) -> None:
+    """Add both streams at pixels p and q, each a row and a column, to the pooled table."""
+    width = stage["pooled_width"]
+    pixels = stage["pooled_height"] * width
+    for a in range(spans[0, p[0], 0], spans[0, p[0], 1]):
+        for b in range(spans[1, p[1], 0], spans[1, p[1], 1]):
+            p_weight = weights[0, p[0], unsigned(a)] * weights[1, p[1], unsigned(b)]
+            for c in range(spans[0, q[0], 0], spans[0, q[0], 1]):
+                for d in range(spans[1, q[1], 0], spans[1, q[1], 1]):
+                    q_weight = weights[0, q[0], unsigned(c)] * weights[1, q[1], unsigned(d)]
+                    at = unsigned((a * width + b) * pixels + c * width + d)
+                    cuda.atomic.add(table, at, entry[0] * p_weight * q_weight)
+                    if streams == 2:
+                        at = unsigned(at + pixels * pixels)
+                        cuda.atomic.add(table, at, entry[1] * p_weight * q_weight)
+
+
+@_on_device
+def _add_up(sums: Any, board: Any, totals: Any) -> None:
+    """Add the block's sums to the pair's. One warp does it, so that few queue at each total."""
+    thread = cuda.threadIdx.x
+    for index in range(len(totals)):
+        cuda.syncthreads()
+        board[0, thread] = sums[index]
+        cuda.syncthreads()
+        if thread < _WARP:
+            total = 0.0
+            for other in range(thread, cuda.blockDim.x, _WARP):
+                total += board[0, other]
+            cuda.atomic.add(totals, index, total)
 
 
 @cache
@@ -32,22 +106,18 @@ def stage_function(dtype: str) -> Any:
     """Return the kernel's Python function, for `cuda.jit` or `cuda.compile_ptx`."""
     number = np.dtype(dtype).type
     constants = formulas.SINGLE if dtype == "float32" else formulas.DOUBLE
-    zero = constants.zero
-    on_device = cuda.jit(device=True)
-    activate = formulas.activation_formula(on_device, on_device(zero_below))
+    zero, one, least_norm = constants.zero, constants.one, number(np.finfo(dtype).tiny * 2**10)
+    activate = formulas.activation_formula(_on_device, _on_device(zero_below))
 
-    def add_neighbours(
-        board: Any, nngp: Any, ntk: Any, p: int, step: int, has_before: bool, has_after: bool
-    ) -> tuple[Any, Any]:
-        board[0, p], board[1, p] = nngp, ntk
-        cuda.syncthreads()
-        if has_before:
-            nngp, ntk = nngp + board[0, p - step], ntk + board[1, p - step]
-        if has_after:
-            nngp, ntk = nngp + board[0, p + step], ntk + board[1, p + step]
-        return nngp, ntk
-
-    window = on_device(add_neighbours)
+    @_on_device
+    def activate_strip(kind: int, layer: Any, norms: Any, nngp: Any, ntk: Any) -> None:
+        alpha, scale = number(layer["alpha"]), number(layer["scale"])
+        carried = scale if layer["streams"] == 2 else zero
+        for row in range(STRIP):
+            cosine = nngp[row] * scale / max(norms[row], least_norm)
+            value, slope = activate(kind, cosine, alpha, constants)
+            nngp[row] = value * norms[row]
+            ntk[row] = ntk[row] * carried * slope + nngp[row]
 
     def run_stage(
         stages: Any,
@@ -57,6 +127,7 @@ def stage_function(dtype: str) -> Any:
         spans: Any,
         flatten: bool,
         pairs: Any,
+        deviation_count: int,
         x_pixels: Any,
         x_deviations: Any,
         y_pixels: Any,
@@ -65,79 +136,86 @@ def stage_function(dtype: str) -> Any:
         target: Any,
         totals: Any,
     ) -> None:
-        # Two boards in turn, so that one barrier a pass is enough.
-        boards = cuda.shared.array((2, 2, MOST_PIXELS), number)
-        sums = cuda.local.array((MOST_DEPTHS, 2), np.float64)
-        for slot in range(MOST_DEPTHS):
-            sums[slot, 0], sums[slot, 1] = 0.0, 0.0
-        stage, pair, down, p = stages[index], cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
-        x, y = pairs[pair, 0], pairs[pair, 1]
-        height, width, pooled_width = stage["height"], stage["width"], stage["pooled_width"]
-        pixels, pooled_pixels = height * width, stage["pooled_height"] * pooled_width
-        p_row, p_column = p // width, p % width
-        q_row = (p_row + down) % height
-        has_up, has_down = min(p_row, q_row) > 0, max(p_row, q_row) < height - 1
-        for across in range(width if stage["reach_across"] else 1):
+        # A row for each pixel of a strip, and two for its ends. The last column stays zero.
+        board = cuda.shared.array((_BOARD_ROWS, _BOARD_COLUMNS), number)
+        nngp, ntk = cuda.local.array(STRIP, number), cuda.local.array(STRIP, number)
+        norms, read = cuda.local.array(STRIP, number), cuda.local.array(STRIP, number)
+        p, q = cuda.local.array(STRIP, unsigned), cuda.local.array(STRIP, unsigned)
+        links, sums = cuda.local.array(_LINKS, number), cuda.local.array(_SUMS, np.float64)
+        for slot in range(_SUMS):
+            sums[slot] = 0.0
+        for row in range(_BOARD_ROWS):
+            board[row, MOST_THREADS] = zero
+        stage, down, pair, thread = (
+            stages[index],
+            cuda.blockIdx.x,
+            cuda.blockIdx.y,
+            cuda.threadIdx.x,
+        )
+        x, y = unsigned(pairs[pair, 0]), unsigned(pairs[pair, 1])
+        height, width = stage["height"], stage["width"]
+        pixels, threads_a_map = height * width, (height + STRIP - 1) // STRIP * width
+        top, p_column = thread % threads_a_map // width * STRIP, thread % width
+        for row in range(STRIP + 1):
+            is_linked = 0 < top + row < height and top + row + down != height
+            links[row] = one if is_linked else zero
+        above = unsigned(thread - width if top > 0 else MOST_THREADS)
+        below = unsigned(thread + width if top + STRIP < height else MOST_THREADS)
+        maps = width if stage["reach_across"] else 1
+        for first_map in range(0, maps, cuda.blockDim.x // threads_a_map):
+            # Threads past the last map or row go through the motions, since all meet at barriers.
+            across = first_map + thread // threads_a_map
             q_column = (p_column + across) % width
-            q = q_row * width + q_column
-            has_left, has_right = min(p_column, q_column) > 0, max(p_column, q_column) < width - 1
-            nngp = zero
-            if index == 0:
-                channels = x_pixels.shape[1] // pixels
-                for channel in range(channels):
-                    nngp += (
-                        x_pixels[x, p * channels + channel] * y_pixels[y, q * channels + channel]
-                    )
-                ntk = nngp
-            else:
-                nngp = source[pair, p * pixels + q]
-                ntk = source[pair, ((stage["streams"] - 1) * pixels + p) * pixels + q]
-            is_read = not flatten or p == q
-            if is_read and stage["slot"] != NOT_READ:
-                sums[stage["slot"], 0] += nngp
-                sums[stage["slot"], 1] += ntk
+            left = unsigned(thread - 1 if min(p_column, q_column) > 0 else MOST_THREADS)
+            right = unsigned(thread + 1 if max(p_column, q_column) < width - 1 else MOST_THREADS)
+            for row in range(STRIP):
+                p_row = min(top + row, height - 1)
+                q_row = p_row + down - (height if p_row + down >= height else 0)
+                p[row], q[row] = p_row * width + p_column, q_row * width + q_column
+                is_read = across < maps and top + row < height and (p[row] == q[row] or not flatten)
+                nngp[row], read[row] = zero, one if is_read else zero
             streams = stage["streams"]
+            if index == 0:
+                for start in range(0, x_pixels.shape[1], pixels):
+                    for row in range(STRIP):
+                        x_value = x_pixels[x, unsigned(start + p[row])]
+                        nngp[row] += x_value * y_pixels[y, unsigned(start + q[row])]
+                for row in range(STRIP):
+                    ntk[row] = nngp[row]
+            else:
+                for row in range(STRIP):
+                    at = unsigned(p[row] * pixels + q[row])
+                    nngp[row] = source[pair, at]
+                    ntk[row] = source[pair, unsigned(at + (streams - 1) * pixels * pixels)]
+            _read_out(stage["slot"], read, nngp, ntk, sums)
             for position in range(stage["start"], stage["stop"]):
-                layer = layers[position]
+                layer = layers[unsigned(position)]
+                at = layer["deviations_at"] >> 1
+                x_at, y_at = unsigned(x * deviation_count + at), unsigned(y * deviation_count + at)
+                for row in range(STRIP):
+                    x_deviation = x_deviations[unsigned(x_at + p[row])]
+                    norms[row] = x_deviation * y_deviations[unsigned(y_at + q[row])]
                 if layer["patch"] == 3:
-                    nngp, ntk = window(boards[0], nngp, ntk, p, 1, has_left, has_right)
-                    nngp, ntk = window(boards[1], nngp, ntk, p, width, has_up, has_down)
-                x_at, y_at = layer["deviations_at"] + 2 * p, layer["deviations_at"] + 2 * q
-                cosine = nngp * (x_deviations[x, x_at + 1] * y_deviations[y, y_at + 1])
-                value, slope = activate(
-                    layer["activation"], cosine, number(layer["alpha"]), constants
-                )
-                nngp = value * (x_deviations[x, x_at] * y_deviations[y, y_at])
+                    _sum_windows(nngp, links, (above, below, left, right), board)
+                    if streams == 2:
+                        _sum_windows(ntk, links, (above, below, left, right), board)
+                    else:
+                        for row in range(STRIP):
+                            ntk[row] = nngp[row]
+                if layer["activation"] == POSITIVE_RELU:  # The usual kind, free of branches.
+                    activate_strip(POSITIVE_RELU, layer, norms, nngp, ntk)
+                else:
+                    activate_strip(layer["activation"], layer, norms, nngp, ntk)
                 streams = layer["streams"]
-                ntk = ntk * number(layer["scale"]) * slope + nngp if streams == 2 else nngp
-                if is_read and layer["slot"] != NOT_READ:
-                    sums[layer["slot"], 0] += nngp
-                    sums[layer["slot"], 1] += ntk
-            if pooled_width == 0:
-                continue
-            for a in range(spans[index, 0, p_row, 0], spans[index, 0, p_row, 1]):
-                for b in range(spans[index, 1, p_column, 0], spans[index, 1, p_column, 1]):
-                    p_weight = weights[index, 0, p_row, a] * weights[index, 1, p_column, b]
-                    for c in range(spans[index, 0, q_row, 0], spans[index, 0, q_row, 1]):
-                        for d in range(spans[index, 1, q_column, 0], spans[index, 1, q_column, 1]):
-                            weight = (
-                                p_weight
-                                * weights[index, 0, q_row, c]
-                                * weights[index, 1, q_column, d]
-                            )
-                            at = (a * pooled_width + b) * pooled_pixels + c * pooled_width + d
-                            cuda.atomic.add(target, (pair, at), nngp * weight)
-                            if streams == 2:
-                                cuda.atomic.add(target, (pair, pooled_pixels**2 + at), ntk * weight)
-        # One warp adds up the block, so that few threads queue at each total.
-        for slot in range(totals.shape[1] // 2):
-            cuda.syncthreads()
-            boards[0, 0, p], boards[0, 1, p] = sums[slot, 0], sums[slot, 1]
-            cuda.syncthreads()
-            for stream in range(2 if p < _WARP else 0):
-                total = 0.0
-                for other in range(p, pixels, _WARP):
-                    total += boards[0, stream, other]
-                cuda.atomic.add(totals, (pair, 2 * slot + stream), total)
+                _read_out(layer["slot"], read, nngp, ntk, sums)
+            if stage["pooled_width"] and across < maps:
+                pool = weights[index], spans[index], target[pair]
+                for row in range(STRIP):
+                    if top + row < height:
+                        q_row = top + row + down - (height if top + row + down >= height else 0)
+                        here = unsigned(top + row), unsigned(p_column)
+                        there = unsigned(q_row), unsigned(q_column)
+                        _pool((nngp[row], ntk[row]), here, there, stage, streams, *pool)
+        _add_up(sums, board, totals[pair])
 
     return run_stage

@@ -12,6 +12,8 @@ from torch.nn import functional
 from deepkernels.architectures.layers import Layer
 from deepkernels.architectures.pools import Pool
 
+_MOST_ROWS_FOR_CPU = 96
+
 
 class _ArcCosine(torch.autograd.Function):
     """ReLU's k. Its slope is finite at r = 1, where those of its two terms are not."""
@@ -38,7 +40,9 @@ class _InverseRoot(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, matrix: Tensor, ridge: float) -> Tensor:
-        values, vectors = torch.linalg.eigh(matrix)
+        # A GPU takes several times as long over a small matrix.
+        place = matrix.cpu() if len(matrix) <= _MOST_ROWS_FOR_CPU else matrix
+        values, vectors = (part.to(matrix.device) for part in torch.linalg.eigh(place))
         roots = (values.clamp_min(0) + ridge).sqrt()
         context.save_for_backward(roots, vectors)
         return (vectors / roots) @ vectors.T

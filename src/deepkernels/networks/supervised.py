@@ -1,6 +1,5 @@
 """`CKNClassifier`: a CKN whose filters are trained with labels."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,11 +12,12 @@ from torch import Tensor
 from deepkernels.architectures import Architecture
 from deepkernels.estimators.base import ScoringClassifier
 from deepkernels.estimators.targets import sample_weights, weigh_classes
-from deepkernels.io.files import PathLike, check_writable
+from deepkernels.io.files import PathLike
 from deepkernels.networks import anchors, hinge
 from deepkernels.networks.estimator import CKNMixin, seeded
 from deepkernels.networks.network import Filters, Maps, Network, torch_device
-from deepkernels.networks.training import Checkpoint, State, Trainer, preconditioner
+from deepkernels.networks.rules import SphereDescent, preconditioner
+from deepkernels.networks.training import Checkpoint, State, Trainer
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import check_integer, check_number
@@ -225,7 +225,7 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
             task = _Classification(
                 network, layers.readout, maps, problem, train, validation, strength
             )
-            trainer = Trainer(network, task, metrics, self.learning_rate, seed)
+            trainer = Trainer(network, task, SphereDescent(self.learning_rate, metrics), seed)
             return trainer.run(start, epochs, checkpoint, name)
 
         fold = problem.folds(5)[-1]
@@ -251,14 +251,12 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
     ) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
-        check_writable(self.checkpoint)
         settings = (self.architecture, self.preprocessing, self.regularization, self.learning_rate)
-        digest = hashlib.sha256(
-            repr((*settings, self.learn_alpha, generator.initial_seed())).encode()
+        return Checkpoint.of(
+            self.checkpoint,
+            (*settings, self.learn_alpha, generator.initial_seed()),
+            [images, problem.targets, problem.weights],
         )
-        for array in images, problem.targets, problem.weights:
-            digest.update(np.ascontiguousarray(array).data)
-        return Checkpoint(self.checkpoint, digest.hexdigest())
 
     def _scores(self, samples: Array) -> Array:
         network, maps = self.filters_.network(torch_device(self.device)), self._maps(samples)

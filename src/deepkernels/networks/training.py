@@ -1,8 +1,9 @@
 """The one training loop: a convex solve for the head, then a pass of gradient steps, in turn."""
 
 import copy
+import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,16 +13,15 @@ import torch
 from torch import Tensor
 
 from deepkernels.io import container
-from deepkernels.io.files import PathLike
+from deepkernels.io.files import PathLike, check_writable
 from deepkernels.networks.network import Network
+from deepkernels.networks.rules import Rule
+from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import each
 
-_MOMENTUM = 0.9
 _MOST_ATTEMPTS = 12
 _STEPS_TO_AVERAGE = 10
-_MOST_RISE = 0.1  # Of the objective.
-_PRECONDITIONER_RIDGE = 0.1  # Of the mean eigenvalue; centred patches have a singular covariance.
 
 
 class Task(Protocol):
@@ -34,20 +34,6 @@ class Task(Protocol):
 
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
         """Yield each batch's loss in one pass, less what it was at the last solve."""
-
-
-def preconditioner(patches: Tensor) -> Tensor:
-    """Return the inverse covariance of a layer's unit patches, scaled to a mean diagonal of one."""
-    covariance = torch.cov(patches.double().T).view(patches.shape[1], -1).nan_to_num()
-    ridge = _PRECONDITIONER_RIDGE * (float(covariance.diagonal().mean()) or 1.0)
-    inverse = torch.linalg.inv(covariance + ridge * torch.eye(len(covariance)).to(covariance))
-    return (inverse / inverse.diagonal().mean()).to(patches)
-
-
-def along_sphere(filters: Tensor, gradients: Tensor, metric: Tensor) -> Tensor:
-    """Return `Qg - (z'Qg / z'Qz) Qz` for each row: a descent direction at right angles to z."""
-    moved, normals = gradients @ metric, filters @ metric
-    return moved - normals * ((filters * moved).sum(1) / (filters * normals).sum(1))[:, None]
 
 
 @dataclass
@@ -70,6 +56,14 @@ class Checkpoint:
 
     path: PathLike
     fingerprint: str
+
+    @classmethod
+    def of(cls, path: PathLike, settings: tuple[Any, ...], data: Iterable[Array]) -> "Checkpoint":
+        check_writable(path)
+        digest = hashlib.sha256(repr(settings).encode())
+        for array in data:
+            digest.update(np.ascontiguousarray(array).data)
+        return cls(path, digest.hexdigest())
 
     def _runs(self) -> dict[str, Any]:
         if not Path(self.path).exists():
@@ -104,39 +98,38 @@ def _converted(tree: Any, kind: type, convert: Any) -> Any:
 
 @dataclass
 class Trainer:
-    """Momentum SGD on the sphere with the automatic rate of Mairal (2016).
+    """Runs a rule with the safeguard of Mairal (2016).
 
-    The rate starts high. Whenever an epoch raises the objective, it is undone, the momentum is
-    cleared and the rate is halved. A pass whose loss clearly rises is given up at once.
+    Whenever an epoch raises the objective by more than the rule allows, it is undone, the momentum
+    is cleared and the rate is halved. A pass whose loss clearly rises is given up at once.
     """
 
     network: Network
     task: Task
-    metrics: list[Tensor]
-    rate: float
+    rule: Rule
     seed: int
 
     def run(
         self, start: list[Tensor], epochs: int, checkpoint: Checkpoint | None = None, name: str = ""
     ) -> State:
         """Train from the parameters `start`, or from the checkpoint, up to `epochs` in all."""
-        optimiser = torch.optim.SGD(self.network.parameters(), self.rate, momentum=_MOMENTUM)
+        optimiser = self.rule.optimiser(self.network)
         state = checkpoint.load(name, start[0].device) if checkpoint else None
         if state is None or len(state.history) > epochs + 1:
             self.network.assign(start)
             objective, score = self.task.solve_head()
-            history, head = [(objective, score, self.rate)], self.task.head
+            history, head = [(objective, score, self.rule.rate)], self.task.head
             state = State(start, head, {}, history, 0, start, head)
         for epoch in each(range(len(state.history), epochs + 1), "Training"):
             before, score_before, rate = state.history[-1]
             objective, score = math.inf, 0.0
             for _ in range(_MOST_ATTEMPTS):
-                self._restore(state, optimiser, rate)
+                self._restore(state, optimiser, rate * self.rule.share_of_rate(epoch, epochs))
                 if self._pass(optimiser, torch.Generator().manual_seed(self.seed + epoch), before):
                     objective, score = self.task.solve_head()
                     break
                 rate, state.moments = rate / 2, {}
-            if objective <= before:
+            if objective <= before * (1 + self.rule.most_rise):
                 state.parameters = [value.detach().clone() for value in self.network.parameters()]
                 state.head, state.moments = self.task.head, optimiser.state_dict()["state"]
                 state.history.append((objective, score, rate))
@@ -156,23 +149,15 @@ class Trainer:
         """Make one pass, unless the loss soon shows that the rate is too high."""
         rise = 0.0
         for loss in self.task.losses(generator):
-            rise += (loss.item() - rise) / _STEPS_TO_AVERAGE
-            if not rise <= _MOST_RISE * objective:
-                return False
             optimiser.zero_grad()
             loss.backward()
-            if not all(
-                p.grad is None or p.grad.isfinite().all() for p in self.network.parameters()
-            ):
+            rise += (loss.item() - rise) / _STEPS_TO_AVERAGE
+            gradients = [p.grad.flatten() for p in self.network.parameters() if p.grad is not None]
+            is_finite = torch.cat(gradients).isfinite().all()
+            if not (is_finite and rise <= self.rule.most_rise_in_a_pass * objective):
                 return False
             with torch.no_grad():
-                for layer, metric in zip(self.network.layers, self.metrics, strict=True):
-                    filters, gradients = layer.weight, layer.weight.grad
-                    assert gradients is not None
-                    step = along_sphere(filters.flatten(1), gradients.flatten(1), metric)
-                    gradients.copy_(step.view_as(gradients))
-                    if layer.log_alpha is not None and layer.log_alpha.grad is not None:
-                        layer.log_alpha.grad /= len(filters)  # It moves all filters at once.
+                self.rule.direct(self.network)
                 optimiser.step()
                 for layer in self.network.layers:
                     layer._constrain()

@@ -1,0 +1,51 @@
+"""`deepkernels train-upscaler`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from deepkernels.cli import options
+from deepkernels.cli.console import show
+from deepkernels.runtime.errors import InputError, check_choice
+
+
+def train_upscaler(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Sharp images to learn from.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    architecture: Annotated[
+        str,
+        Option("--architecture", metavar="NAME", help="default, or paper for Mairal's 9 x 128."),
+    ] = "default",
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Start from the shipped weights, at a lower rate.")
+    ] = False,
+    epochs: Annotated[int, Option("--epochs", metavar="N", help="Each is 100 batches.")] = 20,
+    batch_size: Annotated[
+        int, Option("--batch-size", metavar="N", help="The patches in a batch.")
+    ] = 8,
+    device: options.Device = "cpu",
+    quiet: options.Quiet = False,
+) -> None:
+    """Train a model for `upscale` on your own images. Run it again to resume."""
+    import deepkernels as dk
+    from deepkernels.io.files import check_writable
+    from deepkernels.io.folders import image_files
+
+    check_choice("--architecture", architecture, ("default", "paper"))
+    if fine_tune and architecture != "default":
+        raise InputError("--fine-tune starts from the shipped weights, so it takes their network.")
+    paths, checkpoint = image_files(folder), Path(f"{output}.checkpoint")
+    check_writable(output, *paths)
+    if fine_tune:
+        model = dk.SuperResolver.pretrained()
+        model.set_params(warm_start=True, learning_rate=model.learning_rate / 10)
+    else:
+        network = dk.architectures.super_resolution(architecture)
+        model = dk.SuperResolver(network, fold=architecture == "default")
+    model.set_params(max_epochs=epochs, batch_size=batch_size, checkpoint=checkpoint)
+    model.set_params(device=device, progress=not quiet).fit(paths)
+    dk.save(model.set_params(checkpoint=None, device="cpu", progress=False), output)
+    checkpoint.unlink(missing_ok=True)
+    gain = f"{model.history_[-1]:.2f} dB over bicubic on the training images"
+    show({"Gain": f"{gain}, from {model.history_[0]:.2f}", "Saved": str(output)})
