@@ -14,7 +14,7 @@ import deepkernels as dk
 
 DEPTHS = [5, 8, 11, 14]
 PARTS = ["cntk", "myrtle", "resnet", "sketch"]
-ROWS_IN_A_FILE = 64
+ROWS_IN_A_FILE = {"cpu": 64, "cuda": 1024}
 
 
 def accuracy(gram, cross, labels, test_labels):
@@ -54,11 +54,12 @@ class Experiment:
 
     def matrices(self, name, kernel, depths, train, test):
         gram = self.record.array(f"{name}-train", kernel.at_depths, depths, train)
+        rows = ROWS_IN_A_FILE[self.options.device]
         cross = [
             self.record.array(
-                f"{name}-{start}", kernel.at_depths, depths, test[start:][:ROWS_IN_A_FILE], train
+                f"{name}-{start}-{rows}", kernel.at_depths, depths, test[start:][:rows], train
             )
-            for start in range(0, len(test), ROWS_IN_A_FILE)
+            for start in range(0, len(test), rows)
         ]
         return gram, np.concatenate(cross, axis=1)
 
@@ -112,7 +113,9 @@ class Experiment:
         def measure(size):
             rows = loaders.balanced_draw(self.labels, size, seed=0)
             epochs = 2 if self.options.quick else 160
-            found = resnet.train_and_predict(self.train[rows], self.labels[rows], self.test, epochs)
+            found = resnet.train_and_predict(
+                self.train[rows], self.labels[rows], self.test, epochs, self.options.device
+            )
             return 100 * np.mean(found == self.test_labels)
 
         sizes = self.options.resnet_sizes
@@ -152,7 +155,7 @@ if __name__ == "__main__":
     arguments.add_argument("--test", type=int, default=400, help="test images")
     arguments.add_argument("--resnet-sizes", type=int, nargs="+", default=[10, 20, 40])
     arguments.add_argument("--filters", type=int, default=144, help="of the sketched CKN")
-    arguments.add_argument("--device", default="cpu")
+    arguments.add_argument("--device", choices=ROWS_IN_A_FILE, default="cpu")
     options = arguments.parse_args()
     if options.quick:
         options.pool, options.test, options.resnet_sizes = 10, 20, [10]

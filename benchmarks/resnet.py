@@ -23,16 +23,18 @@ class Block(nn.Module):
         return torch.relu(self.branch(maps) + self.shortcut(maps))
 
 
-def train_and_predict(images, labels, test_images, epochs=160):
+def train_and_predict(images, labels, test_images, epochs=160, device="cpu"):
     """Train as the paper does, but predict after the last epoch, not the best one on test data."""
     torch.manual_seed(0)
     widths = [width for width, count in BLOCKS.items() for _ in range(count)]
     blocks = [Block(*pair) for pair in zip([64, *widths[:-1]], widths, strict=True)]
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10)]
     network = nn.Sequential(convolution(3, 64, 3), nn.ReLU(), *blocks, *head)
-    network.to(memory_format=torch.channels_last)
-    train, test = (torch.tensor(x).float().permute(0, 3, 1, 2) for x in (images, test_images))
-    targets = torch.tensor(labels)
+    network.to(device, memory_format=torch.channels_last)
+    train, test = (
+        torch.tensor(x).float().to(device).permute(0, 3, 1, 2) for x in (images, test_images)
+    )
+    targets = torch.tensor(labels, device=device)
     optimiser = torch.optim.SGD(network.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [80, 120])
     for _ in range(epochs):
@@ -43,4 +45,4 @@ def train_and_predict(images, labels, test_images, epochs=160):
         schedule.step()
     network.eval()
     with torch.no_grad():
-        return torch.cat([network(batch).argmax(1) for batch in test.split(50)]).numpy()
+        return torch.cat([network(batch).argmax(1) for batch in test.split(50)]).cpu().numpy()

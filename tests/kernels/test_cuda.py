@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from reference import relative_error
 
 import deepkernels as dk
 
@@ -43,20 +44,21 @@ for case in (NEURAL_TANGENTS["conv"][index] for index in (0, 2, 3, 6, 7, 8, 10))
 @pytest.mark.slow
 def test_the_simulator_matches_the_cpu():
     errors = simulate("""
-X = np.random.default_rng(0).normal(size=(2, 10, 4, 2))  # Two strips, one of them short.
 gaussian = dk.architectures.ckn((1, 1), (3, 1), (2, 1))
-for network, depths, options in [
-    (dk.architectures.cntk(2), [1, 2], {"frozen": 1, "normalize": True}),
-    (dk.architectures.myrtle(5), [2, 5], {"kind": "nngp"}),
-    (gaussian, [2], {"dtype": "float64"}),
+for network, depths, size, options in [
+    (dk.architectures.cntk(2), [1, 2], (9, 2), {"frozen": 1}),  # Two strips, one of them short.
+    (dk.architectures.cntk(1), [1], (2, 3), {"normalize": True}),
+    (dk.architectures.myrtle(5), [2, 5], (4, 5), {"kind": "nngp"}),
+    (gaussian, [2], (3, 4), {"dtype": "float64"}),
 ]:
+    X = np.random.default_rng(0).normal(size=(2, *size, 2))
     found, expected = (
         dk.ConvKernel(network, device=device, **options).at_depths(depths, X)
         for device in ("cuda", "cpu")
     )
     print(relative_error(found, expected))
 """)
-    assert len(errors) == 3
+    assert len(errors) == 4
     assert max(errors) < 1e-5
 
 
@@ -85,6 +87,27 @@ def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
     assert ".shared" in ptx
     assert ("sqrt.approx.ftz.f32" if dtype == "float32" else "sqrt.rn.f64") in ptx
     assert dtype == "float64" or "sqrt.rn.f64" not in ptx
+
+
+@pytest.mark.skipif(not cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [(32, 32), (13, 21), (64, 64), (4, 4)])
+def test_a_gpu_matches_the_cpu(size, dtype):
+    X = np.random.default_rng(0).normal(size=(5, *size, 3))
+    X[1, :6], X[2], X[3] = 0, 0, X[4]
+    presets = dk.architectures
+    for network, depths, options in [
+        (presets.cntk(14), [0, 5, 14], {"frozen": 1, "frozen_readout": True, "normalize": True}),
+        (presets.myrtle(5), [2, 5], {"kind": "nngp"}),
+        (presets.myrtle(7), [7], {"frozen": 3}),
+        (presets.ckn((1, 1), (3, 1), (2, 1)), [2], {}),
+        (dk.Architecture([dk.Layer()] * 3, "flatten"), [3], {}),
+    ]:
+        found, expected = (
+            dk.ConvKernel(network, dtype=dtype, device=device, **options).at_depths(depths, X)
+            for device in ("cuda", "cpu")
+        )
+        assert relative_error(found, expected) < (2e-5 if dtype == "float32" else 1e-8)
 
 
 @pytest.mark.parametrize(

@@ -22,13 +22,17 @@ from deepkernels.networks.network import (
     torch_device,
 )
 from deepkernels.preprocessing.stages import METHODS, PATCH_METHODS, ImagePreprocessor
-from deepkernels.runtime.arrays import Array, as_images, peaks
+from deepkernels.runtime import memory
+from deepkernels.runtime.arrays import Array, as_images, blocks, peaks
 from deepkernels.runtime.errors import InputError, check_choice, needs_extra
+from deepkernels.runtime.threads import run_tasks, thread_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_FILTERS_TO_PLOT = 256
+_SHARE_FOR_MAPS = 0.25
+_IMAGES_IN_A_TASK = 128
 
 
 def seeded(random_state: Any) -> torch.Generator:
@@ -67,20 +71,35 @@ class CKNMixin:
 
         return maps
 
+    def _kept_maps(self, images: Array) -> Maps:
+        """Like `_maps`, but computed once if they fit in a share of the device's memory."""
+        maps, device = self._maps(images), torch_device(self.device)
+        first = maps(np.arange(1)).permute(0, 2, 3, 1)
+        room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory.budget()
+        if len(images) * first.nbytes > _SHARE_FOR_MAPS * room:
+            return maps
+        kept = first.new_empty(len(images), *first.shape[1:])
+
+        def keep(part: slice) -> None:
+            kept[part] = maps(np.arange(part.start, part.stop)).permute(0, 2, 3, 1)
+
+        run_tasks(keep, blocks(len(images), _IMAGES_IN_A_TASK), thread_count(None))
+        return lambda samples: kept[torch.from_numpy(samples)].permute(0, 3, 1, 2)
+
     def _start(
         self,
         layers: Architecture,
-        images: Array,
+        maps: Maps,
+        count: int,
         generator: torch.Generator,
         ridge: float,
         patches: int | None = None,
         learn_alpha: bool = False,
     ) -> Network:
-        maps = self._maps(images)
         network = build(layers, maps(np.arange(1)).shape[1], ridge, learn_alpha)
         network.to(torch_device(self.device))
         oriented = self.preprocessing == "gradient"
-        learn_anchors(network, maps, len(images), generator, patches, oriented)
+        learn_anchors(network, maps, count, generator, patches, oriented)
         return network
 
     def _read(self, X: Any) -> Array:

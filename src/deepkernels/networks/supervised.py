@@ -207,8 +207,14 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         """Make both runs, and return the validation samples with their scores."""
         generator = seeded(self.random_state)
         seed, checkpoint = generator.initial_seed(), self._checkpoint(images, problem, generator)
-        layers, maps, everything = self._prepare(images), self._maps(images), np.arange(len(images))
-        network = self._start(layers, images, generator, _RIDGE, learn_alpha=self.learn_alpha)
+        layers, maps, everything = (
+            self._prepare(images),
+            self._kept_maps(images),
+            np.arange(len(images)),
+        )
+        network = self._start(
+            layers, maps, len(images), generator, _RIDGE, learn_alpha=self.learn_alpha
+        )
         start = [parameter.detach().clone() for parameter in network.parameters()]
         metrics = [
             preconditioner(anchors.directions(patches))

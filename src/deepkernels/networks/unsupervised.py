@@ -76,7 +76,9 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         # NumPy's idle threads would spin on the cores that PyTorch needs.
         with showing(self.progress), serial_blas():
             layers = self._prepare(images)
-            network = self._start(layers, images, generator, self.ridge, self.n_patches)
+            network = self._start(
+                layers, self._maps(images), len(images), generator, self.ridge, self.n_patches
+            )
         self.filters_ = Filters.of(network, layers.readout)
         self.sketches_ = draw_sketches(network, generator) if self.kind == "ntk" else []
         return self
