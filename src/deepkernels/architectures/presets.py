@@ -9,7 +9,7 @@ from deepkernels.runtime.errors import InputError, check_choice, check_integer, 
 
 _MYRTLE_STAGES = {5: (2, 1, 1), 7: (2, 2, 2), 10: (3, 3, 3)}
 _SUPERVISED = {5: (128, (2, 1, 2, 1, 3)), 9: (512, (2**0.5, 1) * 4 + (3,))}
-_SUPER_RESOLUTION = {"default": 64, "paper": 128}
+_SUPER_RESOLUTION = {"default": (7, 64), "paper": (9, 128)}
 _UNSUPERVISED = {
     "small": ((64, 256), (3, 3)),
     "medium": ((256, 1024), (3, 3)),
@@ -97,6 +97,7 @@ def unsupervised_ckn(size: str = "small") -> Architecture:
 
 
 def super_resolution(size: str = "default") -> Architecture:
-    """Return nine 3 x 3 layers with no pools: of 64 filters, or for `"paper"`, of Mairal's 128."""
+    """Return 3 x 3 layers with no pools: seven of 64, or for `"paper"`, Mairal's nine of 128."""
     check_choice("size", size, _SUPER_RESOLUTION)
-    return ckn([_SUPER_RESOLUTION[size]] * 9, [3] * 9, [1] * 9, sigma=0.5)
+    depth, width = _SUPER_RESOLUTION[size]
+    return ckn([width] * depth, [3] * depth, [1] * depth, sigma=0.5)

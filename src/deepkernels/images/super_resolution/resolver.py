@@ -66,7 +66,7 @@ class SuperResolver(BaseEstimator):
         fold: bool = True,
         max_epochs: int = 20,
         batch_size: int = 8,
-        learning_rate: float = 1e-2,
+        learning_rate: float = 6e-3,
         warm_start: bool = False,
         checkpoint: PathLike | None = None,
         device: str = "cpu",
