@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from deepkernels.comparison.validation import compare
     from deepkernels.estimators.kernel import KernelClassifier, KernelRegressor
     from deepkernels.images.classifier import ImageClassifier
+    from deepkernels.images.retrieval.descriptor import CKNDescriptor
+    from deepkernels.images.retrieval.index import ImageIndex
     from deepkernels.images.super_resolution.resolver import SuperResolver
     from deepkernels.io.tables import read_table
     from deepkernels.kernels.conv import ConvKernel
@@ -37,6 +39,7 @@ __all__ = [
     "Architecture",
     "AveragePool",
     "CKNClassifier",
+    "CKNDescriptor",
     "CKNLayer",
     "ConvKernel",
     "DataWarning",
@@ -46,6 +49,7 @@ __all__ = [
     "GaussianPool",
     "GlobalPool",
     "ImageClassifier",
+    "ImageIndex",
     "ImagePreprocessor",
     "InputError",
     "KernelClassifier",
@@ -81,6 +85,8 @@ _HOMES = {
     "NTKClassifier": "tables.estimators",
     "NTKRegressor": "tables.estimators",
     "ImageClassifier": "images.classifier",
+    "CKNDescriptor": "images.retrieval.descriptor",
+    "ImageIndex": "images.retrieval.index",
     "SuperResolver": "images.super_resolution.resolver",
     "store_gram": "stores.writing",
     "ImagePreprocessor": "preprocessing.stages",

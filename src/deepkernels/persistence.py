@@ -56,6 +56,12 @@ _TYPES = {
     "pretrained_model": "images.pretrained:PretrainedModel",
     "image_classifier": "images.classifier:ImageClassifier",
     "super_resolver": "images.super_resolution.resolver:SuperResolver",
+    "components": "images.retrieval.projection:Components",
+    "sketch": "images.retrieval.projection:Sketch",
+    "ckn_descriptor": "images.retrieval.descriptor:CKNDescriptor",
+    "region_sampling": "images.retrieval.encoder:Sampling",
+    "image_encoder": "images.retrieval.encoder:Encoder",
+    "image_index": "images.retrieval.index:ImageIndex",
 }
 _NAMES = {f"deepkernels.{place}": name for name, place in _TYPES.items()}
 

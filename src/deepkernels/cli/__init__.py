@@ -6,7 +6,18 @@ import warnings
 
 import typer
 
-from deepkernels.cli import compare, demo, evaluate, fit, kernel, predict, train_upscaler, upscale
+from deepkernels.cli import (
+    compare,
+    demo,
+    evaluate,
+    fit,
+    index,
+    kernel,
+    predict,
+    search,
+    train_upscaler,
+    upscale,
+)
 from deepkernels.cli.console import say
 from deepkernels.runtime.errors import DataWarning, InputError, MissingExtraError
 
@@ -23,6 +34,8 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     kernel.kernel,
+    index.index,
+    search.search,
     upscale.upscale,
     train_upscaler.train_upscaler,
 ):

@@ -15,6 +15,11 @@ def show(lines: dict[str, str]) -> None:
             typer.echo(_printable(f"{label:<{width}}  {text}"))
 
 
+def show_rows(rows: list[list[str]]) -> None:
+    for row in rows:
+        typer.echo("\t".join(map(_printable, row)))
+
+
 def _printable(text: str) -> str:
     """Keep control characters in a file's cells from acting on the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from deepkernels.images.classifier import ImageClassifier
 from deepkernels.io import folders
 from deepkernels.io.files import about
 from deepkernels.io.tables import RawTable, ReadOptions, named_by_position, read_raw
@@ -14,6 +15,7 @@ from deepkernels.persistence import load
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import note
+from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 from deepkernels.tables.files import Source, find_column, read_target
 
 
@@ -65,15 +67,23 @@ def label_matrix(labels: list[set[str]], names: list[str]) -> Array:
     return np.array([[name in row for name in names] for row in labels], int)
 
 
-def load_model(path: Path, quiet: bool, device: str, backbone: str | None) -> tuple[Any, bool]:
-    """Return a model that the commands can use, and whether it takes images."""
+def load_as(path: Path, kinds: type | tuple[type, ...], command: str) -> Any:
+    """Return a fitted model of a kind that `command` writes."""
     model = load(path)
-    takes_images = hasattr(model, "skipped_")
-    if not (takes_images or hasattr(model, "encoder_")):
+    if not isinstance(model, kinds):
         raise InputError(
-            f"{path} holds a {type(model).__name__}. The commands take a fitted NTKClassifier, "
-            "NTKRegressor or ImageClassifier; use dk.load in Python for this one."
+            f"{path} holds a model of type {type(model).__name__}, not one from `deepkernels "
+            f"{command}`."
         )
+    if not any(name.endswith("_") for name in vars(model)):
+        raise InputError(f"{path} holds a model that was never fitted.")
+    return model
+
+
+def load_model(path: Path, quiet: bool, device: str, backbone: str | None) -> tuple[Any, bool]:
+    """Return a model from `fit`, and whether it takes images."""
+    model = load_as(path, (NTKClassifier, NTKRegressor, ImageClassifier), "fit")
+    takes_images = isinstance(model, ImageClassifier)
     model.set_params(progress=not quiet)
     if takes_images:
         model.set_params(device=device, backbone=backbone or model.backbone)

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from deepkernels.cli import options
 from deepkernels.cli.console import show
-from deepkernels.runtime.errors import InputError
 
 
 def upscale(
@@ -30,15 +29,17 @@ def upscale(
 ) -> None:
     """Enlarge an image two, three or four times."""
     import deepkernels as dk
+    from deepkernels.cli.inputs import load_as
     from deepkernels.io.files import check_writable
     from deepkernels.io.photos import read_photo
 
     check_writable(output, image, model or image)
     photo = read_photo(image)
     photo.check_fits(output, scale)
-    resolver = dk.SuperResolver.pretrained() if model is None else dk.load(model)
-    if not isinstance(resolver, dk.SuperResolver):
-        raise InputError(f"{model} is not a model from `deepkernels train-upscaler`.")
+    if model is None:
+        resolver = dk.SuperResolver.pretrained()
+    else:
+        resolver = load_as(model, dk.SuperResolver, "train-upscaler")
     resolver.set_params(device=device, progress=not quiet)
     large = photo.with_pixels(resolver.upscale(photo.pixels, scale))
     large.write(output)

@@ -27,6 +27,12 @@ _QUALITY = 95
 _PNG_DEPTH_AT = 24
 
 
+def format_of(path: PathLike) -> str:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"{path} must end in one of {listed(_FORMATS, 9)}.")
+    return _FORMATS[Path(path).suffix.lower()]
+
+
 @dataclass(frozen=True)
 class Photo:
     """Upright pixels (height, width, channels): grey or RGB, and then perhaps alpha."""
@@ -54,9 +60,7 @@ class Photo:
 
     def check_fits(self, path: PathLike, scale: int = 1) -> str:
         """Return the format that `path` names, unless it cannot hold this image, enlarged."""
-        name = _FORMATS.get(Path(path).suffix.lower())
-        if name is None:
-            raise InputError(f"{path} must end in one of {listed(_FORMATS, 9)}.")
+        name = format_of(path)
         if name in ("JPEG", "BMP") and self.pixels.shape[2] % 2 == 0:
             raise InputError(f"{path}: {name} has no transparency, and the image has. Use .png.")
         if scale * max(self.pixels.shape[:2]) > _LONGEST_SIDES.get(name, np.inf):

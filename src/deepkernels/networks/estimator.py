@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from deepkernels.architectures import Architecture
 from deepkernels.architectures.layers import check_architecture
+from deepkernels.networks.gaussian import fit_to_pairs
+from deepkernels.networks.layer import CKNLayer, GaussianLayer
 from deepkernels.networks.network import (
     Filters,
     Maps,
@@ -41,17 +44,21 @@ def seeded(random_state: Any) -> torch.Generator:
 
 class CKNMixin:
     architecture: Architecture
-    preprocessing: str
+    preprocessing: str | ImagePreprocessor
     device: str
     filters_: Filters
 
     def _prepare(self, images: Array) -> Architecture:
         """Fit the input stage, and return the layers that come after it."""
         check_architecture(self.architecture)
-        check_choice("preprocessing", self.preprocessing, METHODS)
+        if isinstance(self.preprocessing, ImagePreprocessor):
+            stage = clone(self.preprocessing)
+        else:
+            check_choice("preprocessing", self.preprocessing, METHODS)
+            stage = ImagePreprocessor(self.preprocessing)
         self.architecture._sizes((images.shape[1], images.shape[2]))
-        layers, stage = list(self.architecture.layers), ImagePreprocessor(self.preprocessing)
-        if self.preprocessing in PATCH_METHODS and layers:
+        layers = list(self.architecture.layers)
+        if stage.method in PATCH_METHODS and layers:
             stage.set_params(patch=layers[0].patch, padding=layers[0].padding)
             layers[0] = replace(layers[0], patch=1)
         self.preprocessor_ = stage.fit(images)
@@ -95,11 +102,13 @@ class CKNMixin:
         ridge: float,
         patches: int | None = None,
         learn_alpha: bool = False,
+        is_gaussian: bool = False,
     ) -> Network:
-        network = build(layers, maps(np.arange(1)).shape[1], ridge, learn_alpha)
+        kind, refine = (GaussianLayer, fit_to_pairs) if is_gaussian else (CKNLayer, None)
+        network = build(layers, maps(np.arange(1)).shape[1], ridge, learn_alpha, kind)
         network.to(torch_device(self.device))
-        oriented = self.preprocessing == "gradient"
-        learn_anchors(network, maps, count, generator, patches, oriented)
+        oriented = self.preprocessor_.method == "gradient"
+        learn_anchors(network, maps, count, generator, patches, oriented, refine)
         return network
 
     def _read(self, X: Any) -> Array:
@@ -117,7 +126,7 @@ class CKNMixin:
             from matplotlib.figure import Figure
 
         filters = np.moveaxis(self.filters_.weights[0][:_MOST_FILTERS_TO_PLOT], 1, -1)
-        if self.preprocessing in PATCH_METHODS:
+        if self.preprocessor_.method in PATCH_METHODS:
             side = self.preprocessor_.patch
             filters = filters.reshape(len(filters), side, side, -1)
         filters = 0.5 + 0.5 * filters / peaks(filters)[:, None, None, None]

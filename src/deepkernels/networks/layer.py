@@ -74,7 +74,7 @@ class CKNLayer(nn.Module):
 
     def _operators(self) -> tuple[Tensor, Tensor]:
         """Return the unit filters and the projection, remembered while nothing is being trained."""
-        parameters = [value for value in (self.weight, self.log_alpha) if value is not None]
+        parameters = list(self.parameters())
         if torch.is_grad_enabled():
             return self._compute_operators()
         if self._remembered is not None:
@@ -105,6 +105,29 @@ class CKNLayer(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.layer}, in_channels={self.weight.shape[1]}"
+
+
+class GaussianLayer(CKNLayer):
+    """The layer of Mairal et al. (2014): filters of any length, and gains for a projection.
+
+    A patch x becomes `|x| gain exp(alpha (z'x / |x| - 1)) / patch` for each filter z, which is
+    their `|x| sqrt(eta) exp(-|x / |x| - w|^2 / sigma^2)` with z = 2 w.
+    """
+
+    def __init__(
+        self, layer: Layer, in_channels: int, *, ridge: float = 1e-3, learn_alpha: bool = False
+    ) -> None:
+        super().__init__(layer, in_channels, ridge=ridge, learn_alpha=learn_alpha)
+        if self.log_alpha is None:
+            raise InputError("approximation='gaussian' needs Exponential activations.")
+        self.log_gains = nn.Parameter(torch.zeros(len(self.weight)))
+
+    def _compute_operators(self) -> tuple[Tensor, Tensor]:
+        filters = self.weight.clone(memory_format=torch.channels_last)
+        return filters, torch.diag(self.log_gains.exp() / self.layer.patch)
+
+    def _constrain(self) -> None:
+        """The filters are free."""
 
 
 def _unit(filters: Tensor) -> Tensor:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from deepkernels.architectures import Architecture
 from deepkernels.networks import anchors
-from deepkernels.networks.layer import CKNLayer
+from deepkernels.networks.layer import CKNLayer, GaussianLayer
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError
@@ -94,14 +95,18 @@ class Network(nn.Sequential):
 
 
 def build(
-    architecture: Architecture, channels: int, ridge: float, learn_alpha: bool = False
+    architecture: Architecture,
+    channels: int,
+    ridge: float,
+    learn_alpha: bool = False,
+    kind: type[CKNLayer] = CKNLayer,
 ) -> Network:
     if not architecture.layers:
         raise InputError("A CKN needs at least one layer.")
     layers = []
     with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to advance.
         for layer in architecture.layers:
-            layers.append(CKNLayer(layer, channels, ridge=ridge, learn_alpha=learn_alpha))
+            layers.append(kind(layer, channels, ridge=ridge, learn_alpha=learn_alpha))
             channels = len(layers[-1].weight)
     return Network(*layers)
 
@@ -113,23 +118,31 @@ def learn_anchors(
     generator: torch.Generator,
     patches: int | None = None,
     oriented: bool = False,
+    refine: Callable[[CKNLayer, Tensor, torch.Generator], None] | None = None,
 ) -> None:
     """Set each layer's filters by spherical k-means, from the input up.
 
     If `oriented`, the input is a gradient, and a 1 x 1 first layer gets evenly spaced directions.
+    `refine` gets each layer with its unit patches, before the next layer is sampled.
     """
     for depth in each(range(len(network)), "Learning filters"):
         weight = network.layers[depth].weight
         filters, length = len(weight), weight[0].numel()
-        if oriented and depth == 0 and length == 2:
-            centres = anchors.orientations(filters)
-        else:
-            affordable = max(2 * filters, memory.budget() // (8 * length))
-            usual = min(max(_LEAST_PATCHES, _PATCHES_A_FILTER * filters), _MOST_PATCHES, affordable)
-            sampled = network.sample_patches(depth, maps, count, patches or usual, generator)
-            centres = anchors.spherical_kmeans(anchors.directions(sampled), filters, generator)
+        is_fixed = oriented and depth == 0 and length == 2
+        affordable = max(2 * filters, memory.budget() // (8 * length))
+        usual = min(max(_LEAST_PATCHES, _PATCHES_A_FILTER * filters), _MOST_PATCHES, affordable)
+        points = anchors.directions(
+            network.sample_patches(depth, maps, count, patches or usual, generator)
+        )
+        centres = (
+            anchors.orientations(filters)
+            if is_fixed
+            else anchors.spherical_kmeans(points, filters, generator)
+        )
         with torch.no_grad():
             weight.copy_(centres.view_as(weight))
+        if refine is not None:
+            refine(network.layers[depth], points, generator)
 
 
 @dataclass(frozen=True)
@@ -140,6 +153,7 @@ class Filters:
     ridge: float
     weights: list[Array]
     log_alphas: list[float | None]
+    log_gains: list[Array] = field(default_factory=list)  # Only of `GaussianLayer`s.
 
     @classmethod
     def of(cls, network: Network, readout: str) -> "Filters":
@@ -147,7 +161,9 @@ class Filters:
         weights = [layer.weight.detach().cpu().numpy().copy() for layer in layers]
         alphas = [None if layer.log_alpha is None else layer.log_alpha.item() for layer in layers]
         architecture = Architecture([layer.layer for layer in layers], readout)
-        return cls(architecture, layers[0].ridge, weights, alphas)
+        gains = [layer.log_gains for layer in layers if isinstance(layer, GaussianLayer)]
+        arrays = [gain.detach().cpu().numpy().copy() for gain in gains]
+        return cls(architecture, layers[0].ridge, weights, alphas, arrays)
 
     def network(self, device: torch.device) -> Network:
         """Return the network, which is kept because its projections are slow to compute."""
@@ -155,13 +171,8 @@ class Filters:
 
     @cached_property
     def _network(self) -> Network:
-        network = build(self.architecture, self.weights[0].shape[1], self.ridge).requires_grad_(
-            False
-        )
-        for layer, weight, log_alpha in zip(
-            network.layers, self.weights, self.log_alphas, strict=True
-        ):
-            layer.weight.copy_(torch.tensor(weight))
-            if layer.log_alpha is not None and log_alpha is not None:
-                layer.log_alpha.fill_(log_alpha)
-        return network
+        kind = GaussianLayer if self.log_gains else CKNLayer
+        network = build(self.architecture, self.weights[0].shape[1], self.ridge, kind=kind)
+        values = zip_longest(self.weights, self.log_alphas, self.log_gains)
+        network.assign([torch.tensor(v) for layer in values for v in layer if v is not None])
+        return network.requires_grad_(False)

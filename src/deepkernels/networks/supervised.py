@@ -18,6 +18,7 @@ from deepkernels.networks.estimator import CKNMixin, seeded
 from deepkernels.networks.network import Filters, Maps, Network, torch_device
 from deepkernels.networks.rules import SphereDescent, preconditioner
 from deepkernels.networks.training import Checkpoint, State, Trainer
+from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import check_integer, check_number
@@ -132,7 +133,7 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
 
     Args:
         architecture: Layers that all have `filters`.
-        preprocessing: A method of `ImagePreprocessor`, as for `CKN`.
+        preprocessing: An `ImagePreprocessor` or its method, as for `CKN`.
         max_epochs: The most epochs to try; 0 keeps the unsupervised filters.
         regularization: The head's lambda; None chooses it among powers of four over n.
         learning_rate: The first rate. It halves whenever an epoch raises the objective.
@@ -164,7 +165,7 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         self,
         architecture: Architecture,
         *,
-        preprocessing: str = "whiten_patches",
+        preprocessing: str | ImagePreprocessor = "whiten_patches",
         max_epochs: int = 100,
         regularization: float | None = None,
         learning_rate: float = 10.0,

@@ -13,6 +13,7 @@ from deepkernels.networks.estimator import CKNMixin, seeded
 from deepkernels.networks.functional import read_out
 from deepkernels.networks.network import Filters, torch_device
 from deepkernels.networks.tangent import draw_sketches, tangent_features
+from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import InputError, check_choice, check_integer
@@ -30,8 +31,10 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
     Args:
         architecture: Layers that all have `filters`.
         kind: `"nngp"`, or `"ntk"`, which adds a sketched second stream of the same width.
-        preprocessing: A method of `ImagePreprocessor`. The patch methods act on the first layer's
-            patches. After `"gradient"`, a 1 x 1 first layer has fixed, evenly spaced orientations.
+        preprocessing: An `ImagePreprocessor`, or its method. The patch methods act on the first
+            layer's patches. After `"gradient"`, a 1 x 1 first layer has evenly spaced orientations.
+        approximation: `"nystrom"` projects on the filters' span (Mairal 2016). `"gaussian"` fits
+            filters and gains to the kernel of pairs of patches (Mairal et al. 2014), more slowly.
         n_patches: The patches sampled for each layer; None takes 50 a filter, and 20,000 at least.
         ridge: Added to the eigenvalues of the filters' Gram matrix.
         device: `"cpu"` or `"cuda"`.
@@ -51,7 +54,8 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         architecture: Architecture,
         kind: str = "nngp",
         *,
-        preprocessing: str = "raw",
+        preprocessing: str | ImagePreprocessor = "raw",
+        approximation: str = "nystrom",
         n_patches: int | None = None,
         ridge: float = 1e-3,
         device: str = "cpu",
@@ -61,6 +65,7 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         self.architecture = architecture
         self.kind = kind
         self.preprocessing = preprocessing
+        self.approximation = approximation
         self.n_patches = n_patches
         self.ridge = ridge
         self.device = device
@@ -70,6 +75,7 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the filters from images (n, height, width, channels)."""
         check_choice("kind", self.kind, ("nngp", "ntk"))
+        check_choice("approximation", self.approximation, ("nystrom", "gaussian"))
         if self.n_patches is not None:
             check_integer("n_patches", self.n_patches, 1)
         images, generator = as_images(X), seeded(self.random_state)
@@ -77,7 +83,13 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         with showing(self.progress), serial_blas():
             layers = self._prepare(images)
             network = self._start(
-                layers, self._maps(images), len(images), generator, self.ridge, self.n_patches
+                layers,
+                self._maps(images),
+                len(images),
+                generator,
+                self.ridge,
+                self.n_patches,
+                is_gaussian=self.approximation == "gaussian",
             )
         self.filters_ = Filters.of(network, layers.readout)
         self.sketches_ = draw_sketches(network, generator) if self.kind == "ntk" else []

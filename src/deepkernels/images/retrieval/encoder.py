@@ -1,0 +1,88 @@
+"""An image as one vector: its regions, their descriptors, and a VLAD for each descriptor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from deepkernels.images.retrieval import regions, vlad
+from deepkernels.images.retrieval.descriptor import CKNDescriptor
+from deepkernels.io.images import Source
+from deepkernels.networks.network import torch_device
+from deepkernels.runtime.arrays import Array
+from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.progress import each
+
+_IMAGES_TO_LEARN_FROM = 200
+_PATCHES_TO_LEARN_FROM = 6000
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The size at which images are read, and the most regions; None means the dense grid."""
+
+    side: int
+    regions: int | None
+
+    def patches(self, sources: Sequence[Source], seed: int, device: str) -> Array:
+        """Return patches to learn from, out of a random few of the readable images."""
+        generator, found, failures = np.random.default_rng(seed), [], []
+        wanted = min(len(sources), _IMAGES_TO_LEARN_FROM)
+        count, order = (
+            math.ceil(_PATCHES_TO_LEARN_FROM / wanted),
+            generator.permutation(len(sources)),
+        )
+        waiting = iter(order)
+        for _ in each(range(wanted), "Sampling patches"):
+            for index in waiting:
+                try:
+                    image = regions.read_scaled(sources[index], self.side)
+                except InputError as error:
+                    failures.append(str(error))
+                    continue
+                if self.regions is None:
+                    found.append(regions.grid_patches(image, count, generator))
+                else:
+                    blobs = regions.hessian_affine(image, self.regions, torch_device(device))
+                    found.append(generator.permutation(blobs.patches)[:count].copy())
+                break
+        if not found:
+            raise InputError(f"None of the images can be read. The first: {failures[0]}")
+        return np.concatenate(found)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    sampling: Sampling
+    descriptors: list[CKNDescriptor]
+    vocabularies: list[Array]
+
+    @classmethod
+    def fit(
+        cls,
+        sampling: Sampling,
+        descriptors: list[CKNDescriptor],
+        patches: Array,
+        words: int,
+        seed: int,
+    ) -> "Encoder":
+        vocabularies = [
+            vlad.learn_words(d.fit_transform(patches), words, seed) for d in descriptors
+        ]
+        return cls(sampling, descriptors, vocabularies)
+
+    def __call__(self, source: Source, device: str) -> Array:
+        image = regions.read_scaled(source, self.sampling.side)
+        descriptors = [descriptor.set_params(device=device) for descriptor in self.descriptors]
+        if self.sampling.regions is None:
+            levels = regions.pyramid(image)
+            found = [
+                np.concatenate([d._describe_grid(level) for level in levels]) for d in descriptors
+            ]
+        else:
+            blobs = regions.hessian_affine(image, self.sampling.regions, torch_device(device))
+            found = [descriptor.transform(blobs.patches) for descriptor in descriptors]
+        parts = [vlad.aggregate(*pair) for pair in zip(found, self.vocabularies, strict=True)]
+        return normalize(np.concatenate(parts)[None])[0]
