@@ -1,4 +1,6 @@
-"""Scores of predictions, by the names that the command line prints."""
+"""Scores of predictions, by the names that the command line prints, and of images and rankings."""
+
+import math
 
 import numpy as np
 from sklearn import metrics
@@ -36,3 +38,17 @@ def of_values(truth: Array, predictions: Array) -> dict[str, float]:
     errors = truth - predictions
     r2 = {"R^2": metrics.r2_score(truth, predictions)} if np.ptp(truth) > 0 else {}
     return r2 | {"RMSE": np.sqrt(np.mean(errors**2)), "MAE": np.mean(np.abs(errors))}
+
+
+def psnr(truth: Array, found: Array, peak: float = 255) -> float:
+    """Return the peak signal-to-noise ratio in dB, which is infinite for equal images."""
+    error = np.mean(np.square(truth.astype(float) - found))
+    return 10 * math.log10(peak**2 / error) if error else math.inf
+
+
+def average_precision(is_relevant: Array) -> float:
+    """Score a whole ranking, best first, by the trapezoids under its precision-recall curve."""
+    ranks = np.flatnonzero(is_relevant)
+    hits = np.arange(len(ranks))
+    before = np.where(ranks > 0, hits / np.maximum(ranks, 1), 1)
+    return float(np.mean(before + (hits + 1) / (ranks + 1)) / 2)

@@ -81,7 +81,7 @@ def test_ridge_on_features_equals_ridge_on_their_gram_matrix(data, monkeypatch):
 
 def test_nystrom_with_every_row_as_a_landmark_is_exact(data):
     X, problem = data
-    approximate = fit_nystrom(lambda rows: KERNEL(X[rows], X), len(X), problem, 0.5)
+    approximate = fit_nystrom(lambda rows: KERNEL(X[rows], X), KERNEL(X), problem, 0.5)
     np.testing.assert_allclose(approximate.held_out, refitted(KERNEL(X), problem, 0.5), atol=1e-6)
 
 

@@ -99,7 +99,10 @@ def solve(
         note_nystrom(count)
         landmarks = samples[: nystrom.landmark_count()]
         fit = nystrom.fit_nystrom(
-            lambda rows: kernel(samples[rows], landmarks), len(landmarks), problem, regularization
+            lambda rows: kernel(samples[rows], landmarks),
+            kernel(landmarks),
+            problem,
+            regularization,
         )
         return fit, "nystrom"
     check_fits_exactly(count, solver)

@@ -25,15 +25,15 @@ def landmark_count() -> int:
 
 def fit_nystrom(
     landmark_kernel: Callable[[slice], Array],
-    landmarks: int,
+    landmark_gram: Array,
     problem: Problem,
     alpha: float | None = None,
 ) -> Fit:
-    """Fit ridge from the kernel between blocks of rows and the first `landmarks` rows.
+    """Fit ridge from the kernel between blocks of rows and the landmarks.
 
     The rows must be in random order.
     """
-    values, vectors = linalg.eigh(landmark_kernel(slice(0, landmarks)), driver="evd")
+    values, vectors = linalg.eigh(landmark_gram, driver="evd")
     kept = values > _LEAST_EIGENVALUE * values[-1]
     mapping = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else vectors[:, :1]
     del vectors

@@ -19,7 +19,7 @@ _STRENGTHS = np.logspace(-7, 1.5, 18)
 _STRENGTH_WITHOUT_EVIDENCE = 1e-2
 _ROWS_IN_A_BLOCK = 2048
 _SMALL = 2000
-_LEAST_HELD_OUT_ROWS = 20_000  # Or all, if there are fewer.
+HELD_OUT_ROWS = 20_000  # Or all, if there are fewer.
 # The constant added to a kernel, relative to its diagonal, to leave the intercept all but free.
 _INTERCEPT_VARIANCE = 100.0
 
@@ -145,7 +145,7 @@ def fit_features(
         eigenvalues,
         projected,
         problem,
-        min(count, max(_LEAST_HELD_OUT_ROWS, 2 * len(guess))),
+        min(count, max(HELD_OUT_ROWS, 2 * len(guess))),
         alpha,
         total * float(np.sum((centre @ vectors) ** 2)),
     )

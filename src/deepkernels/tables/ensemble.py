@@ -17,18 +17,24 @@ from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.progress import each, tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
 from deepkernels.solvers import nystrom
-from deepkernels.solvers.problem import Linear, Problem
-from deepkernels.solvers.ridge import Posterior
-from deepkernels.tables.members import RECIPES, Member, Recipe, fit_member
+from deepkernels.solvers.problem import Problem
+from deepkernels.solvers.ridge import HELD_OUT_ROWS, Posterior
+from deepkernels.tables import large
+from deepkernels.tables.members import (
+    MOST_FEATURES_FOR_FULL_METRIC,
+    RECIPES,
+    Member,
+    Recipe,
+    fit_member,
+)
 from deepkernels.tables.views import Layout, View, fit_view
 
 _TUNE_ON_ALL = 1250
 _MOST_TUNING_ROWS = 2000
 _MOST_VIEW_ROWS = 10_000
 _LEAST_ROWS_TO_ADAPT = 12
-_MOST_FEATURES_FOR_FULL_METRIC = 500
 _ROWS_TO_PICK_FOR_NYSTROM = 4000
-_NYSTROM_MEMBERS, _WORTH_NYSTROM = 3, 0.05
+_NYSTROM_MEMBERS, _WORTH_NYSTROM = 2, 0.05
 _LEAST_WEIGHT = 0.01
 _MOST_THREADS = 5
 _ROWS_IN_A_BLOCK = 16_384
@@ -84,23 +90,25 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
     tuned = count if tunes_on_all else min(2 * exact // 3, _MOST_TUNING_ROWS)
     machine.check_fits_exactly(exact, "ridge")
 
-    def weighed(trials: list[_Trial]) -> tuple[Array, Array]:
-        judged = np.arange(len(trials[0].held_out)) + (0 if tunes_on_all else tuned)
+    def weighed(trials: list[_Trial], first: int) -> tuple[Array, Array]:
+        judged = first + np.arange(len(trials[0].held_out))
         return weigh(np.array([trial.held_out for trial in trials]), problem.subset(judged)), judged
 
     trials = _try_recipes(rows, layout, problem, tuned, exact)
-    weights, judged = weighed(trials)
+    weights, judged = weighed(trials, 0 if tunes_on_all else tuned)
     ranked = [(trials[index], weights[index]) for index in np.argsort(-weights, kind="stable")]
     # A linear kernel knows nothing of the distance to the data, so it never sets the spread.
     leader = next(trial for trial, _ in ranked if trial.member.kernel.depth)
+    support = rows[:exact].copy()
     if is_large:
         machine.note_nystrom(count)
         best = [trial for trial, weight in ranked[:_NYSTROM_MEMBERS] if weight > _WORTH_NYSTROM]
-        trials = [_approximate(trial, rows, problem, tuned) for trial in best]
-        weights, judged = weighed(trials)
+        support = large.pick_landmarks(leader.member, rows, problem, exact)
+        first = max(tuned, min(count, HELD_OUT_ROWS) // 2)
+        trials = _approximate(best, leader, rows, problem, support, first)
+        weights, judged = weighed(trials, first)
     kept = weights >= _LEAST_WEIGHT
     trials, weights = list(compress(trials, kept)), weights[kept] / weights[kept].sum()
-    support = rows[: len(trials[0].member.solution.coefficients)].copy()
     view, kernel, alpha = leader.member.view, leader.member.kernel, leader.member.alpha
     return Trained(
         Ensemble(support, [trial.member for trial in trials], weights),
@@ -121,7 +129,7 @@ def _try_recipes(
         recipe
         for recipe in RECIPES
         if not (recipe.rounds and tuned < _LEAST_ROWS_TO_ADAPT)
-        and not (recipe.full and rows.shape[1] > _MOST_FEATURES_FOR_FULL_METRIC)
+        and not (recipe.full and rows.shape[1] > MOST_FEATURES_FOR_FULL_METRIC)
     ]
     views = {
         kind: fit_view(kind, rows[:_MOST_VIEW_ROWS], layout) for kind in {r.view for r in recipes}
@@ -161,12 +169,14 @@ def _refit(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
     return _Trial(refitted, posterior.held_out(problem.targets, tuned), trial.deviations)
 
 
-def _approximate(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
-    member = trial.member
-    landmarks = member.view(rows[: nystrom.landmark_count()])
-    fit = nystrom.fit_nystrom(
-        lambda part: member.kernel(member.view(rows[part]), landmarks), len(landmarks), problem
-    )
-    assert isinstance(fit.solution, Linear)
-    refitted = replace(member, alpha=fit.regularization, solution=fit.solution)
-    return _Trial(refitted, fit.held_out[tuned:], trial.deviations)
+def _approximate(
+    best: list[_Trial], leader: _Trial, rows: Array, problem: Problem, landmarks: Array, first: int
+) -> list[_Trial]:
+    """Refit the best trials and a sharpened leader, with held-out scores from row `first` on."""
+    unjudged = np.r_[:first, HELD_OUT_ROWS : len(rows)]
+    sharp = large.sharpened(leader.member, rows[unjudged], problem.subset(unjudged), landmarks)
+    trials = []
+    for trial in [*best, replace(leader, member=sharp)]:
+        member, fit = large.refit(trial.member, rows, problem, landmarks)
+        trials.append(_Trial(member, fit.held_out[first:HELD_OUT_ROWS], trial.deviations))
+    return trials

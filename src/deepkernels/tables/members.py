@@ -18,6 +18,7 @@ from deepkernels.solvers.problem import Fit, Linear, Problem
 from deepkernels.solvers.ridge import Posterior, fit_gram
 from deepkernels.tables.views import View, apply_metric, to_unit_size
 
+MOST_FEATURES_FOR_FULL_METRIC = 500
 _FOLDS = 4
 _GRADIENT_ROWS = 400
 _GRADIENT_OUTPUTS = 10
@@ -88,24 +89,30 @@ def fit_member(
 
 def _learn_metric(recipe: Recipe, values: Array, problem: Problem, alpha: float) -> Array:
     metric = np.ones(values.shape[1])
-    targets = _few_outputs(problem)
+    targets = few_outputs(problem)
     for _ in range(recipe.rounds):
-        moved = apply_metric(values, metric)
-        solution = Posterior(recipe.kernel(moved), problem.weights, alpha).solve(targets)
-        gradients = recipe.kernel._gradients(moved[:_GRADIENT_ROWS], moved, solution.coefficients)
-        gradients = apply_metric(gradients.reshape(-1, len(metric)), metric.T)
-        if np.abs(gradients).max() < 1e-12:
-            break
-        if recipe.full:
-            eigenvalues, vectors = linalg.eigh(gradients.T @ gradients)
-            metric = (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T
-        else:
-            metric = np.sqrt(np.sum(gradients**2, axis=0))
-        metric = to_unit_size(values, metric)
+        gram = recipe.kernel(apply_metric(values, metric))
+        coefficients = Posterior(gram, problem.weights, alpha).solve(targets).coefficients
+        metric = stretch(recipe.kernel, values, metric, coefficients, recipe.full)
     return metric
 
 
-def _few_outputs(problem: Problem) -> Array:
+def stretch(
+    kernel: DenseKernel, values: Array, metric: Array, coefficients: Array, is_full: bool
+) -> Array:
+    """Return the next metric, given the coefficients of a fit on `values` under this one."""
+    moved = apply_metric(values, metric)
+    gradients = kernel._gradients(moved[:_GRADIENT_ROWS], moved, coefficients)
+    gradients = apply_metric(gradients.reshape(-1, len(metric)), metric.T)
+    if np.abs(gradients).max() < 1e-12:
+        return metric
+    if not is_full:
+        return to_unit_size(values, np.sqrt(np.sum(gradients**2, axis=0)))
+    eigenvalues, vectors = linalg.eigh(gradients.T @ gradients)
+    return to_unit_size(values, (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T)
+
+
+def few_outputs(problem: Problem) -> Array:
     """Return targets whose gradients have about the same outer products, in few columns."""
     targets = problem.targets - problem.targets[0]
     if problem.task == "values":

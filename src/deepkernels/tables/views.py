@@ -65,7 +65,9 @@ class View:
         return rows
 
     def with_metric(self, metric: Array) -> "View":
-        """Return this view followed by a metric. Its own must be a factor for each feature."""
+        """Return this view followed by a metric."""
+        if self.metric.ndim == 2:
+            return replace(self, metric=apply_metric(self.metric, metric))
         return replace(self, metric=(self.metric * metric.T).T)
 
 

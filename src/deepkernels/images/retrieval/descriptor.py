@@ -45,7 +45,7 @@ class Design(NamedTuple):
 _CHORD = 2 * math.sin(math.pi / 16)  # Between neighbours among 16 orientations.
 DESIGNS = {
     "colour": Design(
-        ImagePreprocessor("whiten_patches", keep_mean=0.5), [(3, 3, 64, 0.6), (2, 4, 128, 0.6)], 64
+        ImagePreprocessor("whiten_patches", keep_mean=0.25), [(3, 3, 64, 0.6), (2, 4, 128, 0.6)], 64
     ),
     "raw": Design(ImagePreprocessor("raw"), [(5, 5, 512, 0.2)], 1024),
     "white": Design(

@@ -1,6 +1,6 @@
 """`SuperResolver`: training, the shipped weights, and enlarging an image of any kind."""
 
-from importlib import import_module, resources
+from importlib import resources
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from deepkernels.architectures.layers import check_architecture
 from deepkernels.images.super_resolution.detail import Doubler
 from deepkernels.images.super_resolution.task import Patches, Restoration, read_planes
 from deepkernels.images.super_resolution.tiles import enlarge_in_tiles
+from deepkernels.io import container
 from deepkernels.io.files import PathLike
 from deepkernels.io.images import Source, as_sources
 from deepkernels.io.photos import read_photo
@@ -87,15 +88,11 @@ class SuperResolver(BaseEstimator):
     @classmethod
     def pretrained(cls, *, device: str = "cpu", progress: bool = False) -> Self:
         """Return the model that ships with the package, trained on the T91 photographs."""
-        # Through the public name: model files are a layer above this one.
         with resources.as_file(resources.files(__package__) / "t91.dk") as path:
-            shipped = import_module("deepkernels").load(path)
-        model = cls(shipped.filters_.architecture, device=device, progress=progress)
-        model.filters_, model.head_, model.history_ = (
-            shipped.filters_,
-            shipped.head_,
-            shipped.history_,
-        )
+            shipped = container.read(path, lambda _, fields: fields)
+        model = cls(device=device, progress=progress)
+        model.filters_ = Filters(**shipped["filters_"] | {"architecture": super_resolution()})
+        model.head_, model.history_ = shipped["head_"], shipped["history_"]
         return model
 
     def fit(self, X: Any, y: Any = None) -> Self:

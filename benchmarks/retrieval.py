@@ -1,0 +1,207 @@
+"""Patch matching on the Mikolajczyk scenes, and image retrieval on UKBench and Holidays.
+
+Filters, PCA and words are learned from VOC07 photographs, never from the sets that are scored.
+
+- `patches`: each Hessian-affine region of a scene's first image ranks all those of another image.
+  A match is right if, through the homography, the two ellipses overlap by half of their union.
+- `regions`: every descriptor on the same Hessian-affine regions, with the same VLAD.
+- `default`: `ImageIndex()`, beside SIFT on the same grid and a colour histogram.
+- `speed`: indexing and searching. Use idle cores.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+
+import numpy as np
+import torch
+from harness import Record, best_time, parser, show, timed
+from kornia import color, feature
+from sklearn.preprocessing import normalize
+
+import deepkernels as dk
+from deepkernels.images.retrieval import regions, vlad
+from deepkernels.images.retrieval.encoder import Sampling
+from deepkernels.io.folders import image_files
+from deepkernels.io.images import read_image
+from deepkernels.metrics import average_precision
+from deepkernels.networks.network import as_maps
+
+KINDS = ["raw", "white", "grad"]
+SETS = {"ukbench": "UKBench", "holidays": "Holidays"}
+DEFAULT = dk.ImageIndex()
+DISC = np.array([(x, y) for x in np.linspace(-1, 1, 15) for y in np.linspace(-1, 1, 15)])
+DISC = DISC[np.linalg.norm(DISC, axis=1) <= 1]
+
+
+def sift(patches, root=False):
+    grey = color.rgb_to_grayscale(as_maps(patches, options.device))
+    describe = feature.SIFTDescriptor(regions.SIDE, rootsift=root).to(options.device)
+    with torch.no_grad():
+        return torch.cat([describe(part) for part in grey.split(100)]).cpu().numpy()
+
+
+def learning_images():
+    return image_files(options.data / "images/voc07")[: 10 if options.quick else 200]
+
+
+@cache
+def learning_patches(count):
+    return Sampling(DEFAULT.size, count).patches(learning_images(), 0, options.device)
+
+
+@cache
+def describer(name):
+    if name.endswith("SIFT"):
+        return partial(sift, root=name != "SIFT")
+    kind, _, year = name.partition(" ")
+    descriptor = dk.CKNDescriptor(
+        kind,
+        n_components=None if kind == "colour" else options.components,
+        approximation="gaussian" if year == "2014" else "nystrom",
+        device=options.device,
+    )
+    return descriptor.fit(learning_patches(options.regions)).transform
+
+
+def detected(images, count):
+    """Yield each image's regions. On a GPU, the next ones are found meanwhile."""
+    detect = partial(regions.hessian_affine, count=count, device=torch.device(options.device))
+    with ThreadPoolExecutor(1) as pool:
+        yield from (map if options.device == "cpu" else pool.map)(detect, images)
+
+
+def overlaps(frames, other_frames, homography):
+    """Return intersection over union for all pairs of ellipses, from points in the first ones."""
+
+    def mapped(points):
+        moved = points @ homography[:, :2].T + homography[:, 2]
+        return moved[..., :2] / moved[..., 2:]
+
+    centres, axes = frames[:, None, :, 2], frames[:, :, :2].swapaxes(1, 2)
+    points = mapped(centres + DISC @ axes)
+    areas = np.abs(np.linalg.det(mapped(centres + axes / 100) - mapped(centres))) * 100**2
+    shares = [
+        np.mean(np.square((points - frame[:, 2]) @ np.linalg.inv(frame[:, :2]).T).sum(2) <= 1, 1)
+        for frame in other_frames
+    ]
+    shared = np.transpose(shares) * areas[:, None]
+    return shared / (areas[:, None] + np.abs(np.linalg.det(other_frames[:, :, :2])) - shared)
+
+
+def match_scene(scene, names):
+    images = (read_image(path, channels=3) for path in sorted(scene.glob("img*")))
+    first, *others = detected(images, options.patch_regions)
+    truths = [
+        overlaps(first.frames.astype(float), other.frames, np.loadtxt(scene / f"H1to{n}p")) >= 0.5
+        for n, other in enumerate(others, 2)
+    ]
+    scores = {}
+    for name in names:
+        queries, precisions = describer(name)(first.patches), []
+        for other, truth in zip(others, truths, strict=True):
+            order = np.argsort(-queries @ describer(name)(other.patches).T, axis=1)
+            ranked = np.take_along_axis(truth, order, axis=1)[truth.any(axis=1)]
+            precisions += (
+                [np.mean([average_precision(row) for row in ranked])] if ranked.size else []
+            )
+        scores[name] = 100 * float(np.mean(precisions))
+    return scores
+
+
+def patches():
+    names = ["SIFT", "RootSIFT", "colour", *KINDS, *(f"{kind} 2014" for kind in KINDS)]
+    scenes = sorted((options.data / "retrieval/mikolajczyk").iterdir())[: 1 if options.quick else 8]
+    key = f"patches-{options.patch_regions}"
+    found = [record.get(f"{key}-{scene.name}", match_scene, scene, names) for scene in scenes]
+    table = {name: [scores[name] for scores in found] for name in names}
+    rows = [[name, *(f"{v:.1f}" for v in [np.mean(row), *row])] for name, row in table.items()]
+    show("Patch matching, mAP", ["descriptor", "mean", *(scene.name for scene in scenes)], rows)
+
+
+def files(name):
+    return image_files(options.data / "retrieval" / name)[: 12 if options.quick else None]
+
+
+def score(name, vectors):
+    numbers = np.array([int("".join(filter(str.isdigit, path.stem))) for path in files(name)])
+    order = np.argsort(-np.asarray(vectors) @ np.transpose(vectors), axis=1, kind="stable")
+    if name == "ukbench":
+        return float(np.mean(np.sum(numbers[order[:, :4]] // 4 == numbers[:, None] // 4, axis=1)))
+    queries = np.flatnonzero(numbers % 100 == 0)
+    rankings = [numbers[order[q][order[q] != q]] // 100 == numbers[q] // 100 for q in queries]
+    return 100 * float(np.mean([average_precision(row) for row in rankings if row.any()]))
+
+
+@cache
+def words(name, count, size):
+    return vlad.learn_words(describer(name)(learning_patches(count)), size, 0)
+
+
+def on_regions(name):
+    vectors = {kind: [] for kind in ["SIFT", "RootSIFT", "colour", *KINDS]}
+    images = (regions.read_scaled(path, 640) for path in files(name))
+    for blobs in detected(images, options.regions):
+        for kind, found in vectors.items():
+            vocabulary = words(kind, options.regions, options.words)
+            found.append(vlad.aggregate(describer(kind)(blobs.patches), vocabulary))
+    vectors["mix"] = np.hstack([vectors[kind] for kind in KINDS])
+    return {kind: score(name, found) for kind, found in vectors.items()}
+
+
+@cache
+def default_index():
+    return dk.ImageIndex(device=options.device).fit(learning_images())
+
+
+def by_default(name):
+    histograms, grids = [], []
+    for path in files(name):
+        image = regions.read_scaled(path, DEFAULT.size)
+        counts = np.histogramdd(image.reshape(-1, 3).clip(0, 1), 8, [(0, 1)] * 3)[0]
+        histograms.append(np.sqrt(counts.ravel()))
+        grid = regions.grid_patches(image, 10**6, np.random.default_rng(0))
+        grids.append(vlad.aggregate(sift(grid, True), words("RootSIFT", None, DEFAULT.n_words)))
+    return {
+        "`ImageIndex()`": score(name, default_index().update(files(name)).vectors_),
+        "RootSIFT on its grid": score(name, grids),
+        "colour histogram": score(name, normalize(histograms)),
+    }
+
+
+def image_table(title, measure):
+    found = [record.get(f"{measure.__name__}-{name}", measure, name) for name in SETS]
+    rows = [[kind, f"{found[0][kind]:.3f}", f"{found[1][kind]:.1f}"] for kind in found[0]]
+    show(title, ["", *SETS.values()], rows)
+
+
+def speed():
+    photos = files("ukbench")[:40]
+    index, fitting = timed(dk.ImageIndex().fit, photos[:10])
+    rate = (len(photos) - 10) / timed(index.update, photos)[1]
+    index.vectors_ = np.random.default_rng(0).random((10_000, index.vectors_.shape[1]), np.float32)
+    index.paths_ = list(map(str, range(10_000)))
+    ranking = best_time(lambda: index._ranked(index.vectors_[0], 5), 10)
+    header = ["learning from ten photos", "640 x 480 photos a second", "ranking 10,000 images"]
+    show("Speed", header, [[f"{fitting:.1f} s", f"{rate:.1f}", f"{1000 * ranking:.0f} ms"]])
+
+
+if __name__ == "__main__":
+    parts = {
+        "patches": patches,
+        "regions": partial(image_table, "On Hessian-affine regions", on_regions),
+        "default": partial(image_table, "The default index", by_default),
+        "speed": speed,
+    }
+    arguments = parser(__doc__)
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments.add_argument("--patch-regions", type=int, default=1000, help="in a scene's image")
+    arguments.add_argument("--regions", type=int, default=1000, help="in a photo")
+    arguments.add_argument("--components", type=int, default=1024, help="of a CKN descriptor")
+    arguments.add_argument("--words", type=int, default=256)
+    arguments.add_argument("--device", default="cpu")
+    options = arguments.parse_args()
+    if options.quick:
+        options.patch_regions, options.regions, options.components, options.words = 30, 30, 16, 4
+    record = Record(options, f"retrieval-{options.regions}-{options.components}-{options.words}")
+    for part in options.parts:
+        parts[part]()
