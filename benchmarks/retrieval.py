@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from harness import Record, best_time, parser, show, timed
 from kornia import color, feature
-from sklearn.preprocessing import normalize
 
 import deepkernels as dk
 from deepkernels.images.retrieval import regions, vlad
@@ -25,7 +24,9 @@ from deepkernels.io.folders import image_files
 from deepkernels.io.images import read_image
 from deepkernels.metrics import average_precision
 from deepkernels.networks.network import as_maps
+from deepkernels.runtime.threads import serial_blas
 
+CPU = torch.device("cpu")
 KINDS = ["raw", "white", "grad"]
 SETS = {"ukbench": "UKBench", "holidays": "Holidays"}
 DEFAULT = dk.ImageIndex()
@@ -34,19 +35,21 @@ DISC = DISC[np.linalg.norm(DISC, axis=1) <= 1]
 
 
 def sift(patches, root=False):
-    grey = color.rgb_to_grayscale(as_maps(patches, options.device))
-    describe = feature.SIFTDescriptor(regions.SIDE, rootsift=root).to(options.device)
+    grey = color.rgb_to_grayscale(as_maps(patches, CPU))
+    describe = feature.SIFTDescriptor(regions.SIDE, rootsift=root)
     with torch.no_grad():
-        return torch.cat([describe(part) for part in grey.split(100)]).cpu().numpy()
+        return torch.cat([describe(part) for part in grey.split(100)]).numpy()
 
 
 def learning_images():
-    return image_files(options.data / "images/voc07")[: 10 if options.quick else 200]
+    return image_files(options.data / "images/voc07")[
+        : 10 if options.quick else vlad.IMAGES_TO_LEARN_FROM
+    ]
 
 
 @cache
 def learning_patches(count):
-    return Sampling(DEFAULT.size, count).patches(learning_images(), 0, options.device)
+    return Sampling(DEFAULT.size, count).patches(learning_images(), 0, "cpu")
 
 
 @cache
@@ -58,16 +61,18 @@ def describer(name):
         kind,
         n_components=None if kind == "colour" else options.components,
         approximation="gaussian" if year == "2014" else "nystrom",
-        device=options.device,
     )
     return descriptor.fit(learning_patches(options.regions)).transform
 
 
-def detected(images, count):
-    """Yield each image's regions. On a GPU, the next ones are found meanwhile."""
-    detect = partial(regions.hessian_affine, count=count, device=torch.device(options.device))
-    with ThreadPoolExecutor(1) as pool:
-        yield from (map if options.device == "cpu" else pool.map)(detect, images)
+def side_by_side(work, items):
+    """Give each core an item of its own, which is faster than sharing small matrix products."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with serial_blas(), ThreadPoolExecutor(threads) as pool:
+        results = list(pool.map(work, items))
+    torch.set_num_threads(threads)
+    return results
 
 
 def overlaps(frames, other_frames, homography):
@@ -89,23 +94,28 @@ def overlaps(frames, other_frames, homography):
 
 
 def match_scene(scene, names):
-    images = (read_image(path, channels=3) for path in sorted(scene.glob("img*")))
-    first, *others = detected(images, options.patch_regions)
+    describers = {name: describer(name) for name in names}
+    first, *others = found = side_by_side(
+        lambda path: regions.hessian_affine(
+            read_image(path, channels=3), options.patch_regions, CPU
+        ),
+        sorted(scene.glob("img*")),
+    )
     truths = [
         overlaps(first.frames.astype(float), other.frames, np.loadtxt(scene / f"H1to{n}p")) >= 0.5
         for n, other in enumerate(others, 2)
     ]
-    scores = {}
-    for name in names:
-        queries, precisions = describer(name)(first.patches), []
-        for other, truth in zip(others, truths, strict=True):
-            order = np.argsort(-queries @ describer(name)(other.patches).T, axis=1)
-            ranked = np.take_along_axis(truth, order, axis=1)[truth.any(axis=1)]
-            precisions += (
-                [np.mean([average_precision(row) for row in ranked])] if ranked.size else []
-            )
-        scores[name] = 100 * float(np.mean(precisions))
-    return scores
+    jobs = [(name, image) for name in names for image in range(len(found))]
+    results = side_by_side(lambda job: describers[job[0]](found[job[1]].patches), jobs)
+    described = dict(zip(jobs, results, strict=True))
+
+    def precision(name, image, truth):
+        order = np.argsort(-described[name, 0] @ described[name, image].T, axis=1)
+        ranked = np.take_along_axis(truth, order, axis=1)[truth.any(axis=1)]
+        return 100 * np.mean([average_precision(row) for row in ranked])
+
+    pairs = [(image, truth) for image, truth in enumerate(truths, 1) if truth.any()]
+    return {name: np.mean([precision(name, *pair) for pair in pairs]) for name in names}
 
 
 def patches():
@@ -137,35 +147,42 @@ def words(name, count, size):
     return vlad.learn_words(describer(name)(learning_patches(count)), size, 0)
 
 
+def scores_of(name, encode):
+    found = side_by_side(encode, files(name))
+    return {kind: score(name, [vectors[kind] for vectors in found]) for kind in found[0]}
+
+
 def on_regions(name):
-    vectors = {kind: [] for kind in ["SIFT", "RootSIFT", "colour", *KINDS]}
-    images = (regions.read_scaled(path, 640) for path in files(name))
-    for blobs in detected(images, options.regions):
-        for kind, found in vectors.items():
-            vocabulary = words(kind, options.regions, options.words)
-            found.append(vlad.aggregate(describer(kind)(blobs.patches), vocabulary))
-    vectors["mix"] = np.hstack([vectors[kind] for kind in KINDS])
-    return {kind: score(name, found) for kind, found in vectors.items()}
+    kinds = ["SIFT", "RootSIFT", "colour", *KINDS]
+    vocabularies = {kind: words(kind, options.regions, options.words) for kind in kinds}
+
+    def encode(path):
+        blobs = regions.hessian_affine(regions.read_scaled(path, 640), options.regions, CPU).patches
+        found = {kind: vlad.aggregate(describer(kind)(blobs), vocabularies[kind]) for kind in kinds}
+        return found | {"mix": np.hstack([found[kind] for kind in KINDS])}
+
+    return scores_of(name, encode)
 
 
 @cache
 def default_index():
-    return dk.ImageIndex(device=options.device).fit(learning_images())
+    return dk.ImageIndex().fit(learning_images())
 
 
 def by_default(name):
-    histograms, grids = [], []
-    for path in files(name):
+    encoder, vocabulary = default_index().encoder_, words("RootSIFT", None, DEFAULT.n_words)
+
+    def encode(path):
         image = regions.read_scaled(path, DEFAULT.size)
-        counts = np.histogramdd(image.reshape(-1, 3).clip(0, 1), 8, [(0, 1)] * 3)[0]
-        histograms.append(np.sqrt(counts.ravel()))
+        counts = np.histogramdd(image.reshape(-1, 3).clip(0, 1), 8, [(0, 1)] * 3)[0].ravel()
         grid = regions.grid_patches(image, 10**6, np.random.default_rng(0))
-        grids.append(vlad.aggregate(sift(grid, True), words("RootSIFT", None, DEFAULT.n_words)))
-    return {
-        "`ImageIndex()`": score(name, default_index().update(files(name)).vectors_),
-        "RootSIFT on its grid": score(name, grids),
-        "colour histogram": score(name, normalize(histograms)),
-    }
+        return {
+            "`ImageIndex()`": encoder(path, "cpu"),
+            "RootSIFT on its grid": vlad.aggregate(sift(grid, root=True), vocabulary),
+            "colour histogram": np.sqrt(counts / counts.sum()),
+        }
+
+    return scores_of(name, encode)
 
 
 def image_table(title, measure):
@@ -195,10 +212,9 @@ if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--patch-regions", type=int, default=1000, help="in a scene's image")
-    arguments.add_argument("--regions", type=int, default=1000, help="in a photo")
+    arguments.add_argument("--regions", type=int, default=200, help="in a photo")
     arguments.add_argument("--components", type=int, default=1024, help="of a CKN descriptor")
     arguments.add_argument("--words", type=int, default=256)
-    arguments.add_argument("--device", default="cpu")
     options = arguments.parse_args()
     if options.quick:
         options.patch_regions, options.regions, options.components, options.words = 30, 30, 16, 4

@@ -182,3 +182,14 @@ def test_finite_networks_stop_at_zero_training_error(init, batch_norm, activatio
     ).fit(X, y)
     assert model.score(X, y) == 1
     assert 0 < model.n_iter_ < 2000
+
+
+def test_the_2014_layer_approximates_the_same_kernel(rng, monkeypatch):
+    monkeypatch.setattr("deepkernels.networks.gaussian._EPOCHS", 4)
+    images = rng.normal(size=(40, 6, 6, 1)) + 1
+    network = dk.architectures.ckn([48], [2], [2], sigma=0.8)
+    features = dk.CKN(network, approximation="gaussian").fit_transform(images)
+    exact = dk.ConvKernel(network, kind="nngp")(images)
+    assert np.linalg.norm(features @ features.T - exact) < 0.03 * np.linalg.norm(exact)
+    with pytest.raises(dk.InputError, match="Exponential"):
+        dk.CKN(dk.architectures.cntk(1, filters=4), approximation="gaussian").fit(images)

@@ -45,13 +45,13 @@ class Design(NamedTuple):
 _CHORD = 2 * math.sin(math.pi / 16)  # Between neighbours among 16 orientations.
 DESIGNS = {
     "colour": Design(
-        ImagePreprocessor("whiten_patches", keep_mean=0.25), [(3, 3, 64, 0.6), (2, 4, 128, 0.6)], 64
+        ImagePreprocessor("whiten_patches", keep_mean=0.25), [(3, 3, 64, 0.8), (2, 4, 128, 0.6)], 64
     ),
-    "raw": Design(ImagePreprocessor("raw"), [(5, 5, 512, 0.2)], 1024),
+    "raw": Design(ImagePreprocessor("raw"), [(5, 5, 512, 0.3)], 1024),
     "white": Design(
-        ImagePreprocessor("whiten_patches"), [(3, 3, 128, 0.6), (2, 2, 512, 0.6)], 1024
+        ImagePreprocessor("whiten_patches", ridge=0.1), [(3, 3, 128, 1.0), (2, 2, 512, 0.6)], 1024
     ),
-    "grad": Design(ImagePreprocessor("gradient"), [(1, 3, 16, _CHORD), (4, 2, 1024, 0.6)], 1024),
+    "grad": Design(ImagePreprocessor("gradient"), [(1, 3, 16, _CHORD), (4, 2, 1024, 0.8)], 1024),
 }
 
 

@@ -15,7 +15,6 @@ from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import each
 
-_IMAGES_TO_LEARN_FROM = 200
 _PATCHES_TO_LEARN_FROM = 6000
 
 
@@ -29,7 +28,7 @@ class Sampling:
     def patches(self, sources: Sequence[Source], seed: int, device: str) -> Array:
         """Return patches to learn from, out of a random few of the readable images."""
         generator, found, failures = np.random.default_rng(seed), [], []
-        wanted = min(len(sources), _IMAGES_TO_LEARN_FROM)
+        wanted = min(len(sources), vlad.IMAGES_TO_LEARN_FROM)
         count, order = (
             math.ceil(_PATCHES_TO_LEARN_FROM / wanted),
             generator.permutation(len(sources)),
@@ -58,20 +57,7 @@ class Encoder:
     sampling: Sampling
     descriptors: list[CKNDescriptor]
     vocabularies: list[Array]
-
-    @classmethod
-    def fit(
-        cls,
-        sampling: Sampling,
-        descriptors: list[CKNDescriptor],
-        patches: Array,
-        words: int,
-        seed: int,
-    ) -> "Encoder":
-        vocabularies = [
-            vlad.learn_words(d.fit_transform(patches), words, seed) for d in descriptors
-        ]
-        return cls(sampling, descriptors, vocabularies)
+    centring: float
 
     def __call__(self, source: Source, device: str) -> Array:
         image = regions.read_scaled(source, self.sampling.side)
@@ -84,5 +70,8 @@ class Encoder:
         else:
             blobs = regions.hessian_affine(image, self.sampling.regions, torch_device(device))
             found = [descriptor.transform(blobs.patches) for descriptor in descriptors]
-        parts = [vlad.aggregate(*pair) for pair in zip(found, self.vocabularies, strict=True)]
+        parts = [
+            vlad.aggregate(*pair, self.centring)
+            for pair in zip(found, self.vocabularies, strict=True)
+        ]
         return normalize(np.concatenate(parts)[None])[0]

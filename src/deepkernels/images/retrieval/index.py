@@ -12,6 +12,7 @@ from deepkernels.images.retrieval.descriptor import DESIGNS, CKNDescriptor
 from deepkernels.images.retrieval.encoder import Encoder, Sampling
 from deepkernels.images.retrieval.projection import Projection, fit_projection
 from deepkernels.images.retrieval.regions import SIDE
+from deepkernels.images.retrieval.vlad import centring_for, learn_words
 from deepkernels.images.sizing import Failures, warn_of_skipped
 from deepkernels.io.folders import image_files
 from deepkernels.io.images import Source, as_sources, is_path
@@ -120,7 +121,8 @@ class ImageIndex(BaseEstimator):
         ]
         with showing(self.progress), serial_blas():
             patches = sampling.patches(paths, seed, self.device)
-            encoder = Encoder.fit(sampling, descriptors, patches, self.n_words, seed)
+            words = [learn_words(d.fit_transform(patches), self.n_words, seed) for d in descriptors]
+            encoder = Encoder(sampling, descriptors, words, centring_for(len(paths)))
             del patches
             paths, stamps, vectors = self._encode(paths, encoder, None, {})
             projection = None
@@ -176,7 +178,7 @@ class ImageIndex(BaseEstimator):
     def search(self, image: Source, k: int = 5) -> list[tuple[Path, float]]:
         """Return the `k` best matches of a path, PIL image or array, best first.
 
-        Scores are cosines: 1 for the same image, and about 0 for an unrelated one.
+        Scores are cosines, so the same image scores 1.
         """
         check_is_fitted(self, "vectors_")
         check_integer("k", k, 1)

@@ -18,7 +18,7 @@ _FAINTEST_ALPHA = 1e-6
 _FILL_REACH = 4
 
 
-def enlarge_in_tiles(doubler: Doubler, pixels: Array, scale: int, tile: int = _TILE) -> Array:
+def enlarge_in_tiles(doubler: Doubler, pixels: Array, scale: int) -> Array:
     """Enlarge pixels (height, width, 1 to 4 channels); of 2 or 4 channels, the last is alpha."""
     height, width, channels = pixels.shape
     job = f"An image of {scale * width:,} x {scale * height:,} pixels"
@@ -27,7 +27,7 @@ def enlarge_in_tiles(doubler: Doubler, pixels: Array, scale: int, tile: int = _T
     peak, reach = float(peaks(pixels[None])[0]), doubler.reach(scale)
     reach += 0 if channels % 2 else _FILL_REACH
     for rows, columns in each(
-        list(product(blocks(height, tile), blocks(width, tile))), "Enlarging"
+        list(product(blocks(height, _TILE), blocks(width, _TILE))), "Enlarging"
     ):
         top, left = max(0, rows.start - reach), max(0, columns.start - reach)
         seen = pixels[top : rows.stop + reach, left : columns.stop + reach] / peak
