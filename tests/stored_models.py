@@ -1,21 +1,24 @@
-"""One small model of each kind. Run this file to write the fixtures of a new format version.
+"""One small model of each kind. Run this file to write the fixtures that the present format lacks.
 
 Existing fixtures are never written again: they stand for what users already have on disk.
 """
 
+import contextlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from samples import customers, stripes, tiny_backbone
+from samples import customers, stripes, tiny_backbone, write_folder
 
 import deepkernels as dk
 from deepkernels.cli import inputs
 from deepkernels.cli.fit import fit_table
 from deepkernels.images import from_scratch
+from deepkernels.images.retrieval import descriptor
 from deepkernels.io.container import FORMAT_VERSION
 from deepkernels.io.tables import ReadOptions
 
@@ -34,11 +37,20 @@ def outputs(model, X):
         return model.predict_proba(X)
     if hasattr(model, "predict_interval"):
         return np.c_[*model.predict(X, return_std=True), model.predict_interval(X, 0.8)]
+    if hasattr(model, "upscale"):
+        return model.upscale(X[0] / 255, 3)
+    if hasattr(model, "search"):
+        return [[score for _, score in model.search(image, 3)] for image in X[:3]]
     return model.transform(X)
 
 
 def resumable(checkpoint):
     return dk.CKNClassifier(NETWORK, max_epochs=2, learn_alpha=True, checkpoint=checkpoint)
+
+
+def resumable_resolver(checkpoint):
+    network = dk.architectures.ckn([4], [3], [1])
+    return dk.SuperResolver(network, max_epochs=1, batch_size=1, checkpoint=checkpoint)
 
 
 def fitted_models(folder):
@@ -74,6 +86,15 @@ def fitted_models(folder):
         dk.KernelClassifier(dk.ConvKernel(dk.architectures.myrtle(5))).fit(images, labels),
     )
     yield "images-ckn", dk.CKN(NETWORK, "ntk", preprocessing="whiten_patches").fit(images)
+    yield "images-ckn-2014", dk.CKN(NETWORK, approximation="gaussian").fit(images)
+    resolver = resumable_resolver(folder / "upscaler.checkpoint").fit(images)
+    yield "images-upscaler", resolver.set_params(checkpoint=None)
+    narrow = descriptor.DESIGNS["colour"]._replace(
+        layers=[(3, 3, 4, 0.8), (2, 4, 4, 0.6)], components=4
+    )
+    with mock.patch.dict(descriptor.DESIGNS, colour=narrow), contextlib.chdir(folder):
+        paths = write_folder(Path("photos"), *stripes(6, side=90))
+        yield "images-index", dk.ImageIndex(n_words=4, n_components=8).fit(paths)
     supervised = resumable(folder / "training.checkpoint").fit(images, labels)
     yield "images-ckn-classifier", supervised.set_params(checkpoint=None)
     with mock.patch.object(from_scratch, "_FILTERS", (4, 8)):
@@ -88,21 +109,27 @@ def fitted_models(folder):
     yield "images-backbone", dk.ImageClassifier(backbone=backbone, grid=2).fit(images, labels)
 
 
-def write_fixtures(folder):
-    folder.mkdir()
-    customers(24).to_csv(folder / "table.csv", index=False)
-    np.save(folder / "images.npy", stripes(10)[0])
+def write_fixtures(kept, draft):
+    """Write everything in `draft`, and copy what is new to `kept`."""
+    kept.mkdir(exist_ok=True)
+    customers(24).to_csv(draft / "table.csv", index=False)
+    np.save(draft / "images.npy", stripes(10)[0])
     expected = {}
-    for name, model in fitted_models(folder):
-        expected[name] = outputs(model, stored_inputs(folder)[name.split("-")[0]])
+    for name, model in fitted_models(draft):
+        expected[name] = outputs(model, stored_inputs(draft)[name.split("-")[0]])
         if "backbone" in name:
             model.set_params(backbone="backbone")
-        dk.save(model, folder / f"{name}.dk")
-    np.savez(folder / "expected.npz", **expected)
+        dk.save(model, draft / f"{name}.dk")
     images = np.arange(3 * 4 * 4).reshape(3, 4, 4) % 7
-    dk.store_gram(dk.ConvKernel(dk.architectures.myrtle(5)), images, path=folder / "gram.zarr")
+    dk.store_gram(dk.ConvKernel(dk.architectures.myrtle(5)), images, path=draft / "gram.zarr")
+    for path in draft.iterdir():
+        if not (kept / path.name).exists() and path.name not in ("cache", "photos"):
+            shutil.move(path, kept)
+    file = kept / "expected.npz"
+    np.savez(file, **expected | (dict(np.load(file)) if file.exists() else {}))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["DEEPKERNELS_CACHE"]:
-        write_fixtures(FIXTURES / f"v{FORMAT_VERSION}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["DEEPKERNELS_CACHE"] = f"{scratch}/cache"
+        write_fixtures(FIXTURES.resolve() / f"v{FORMAT_VERSION}", Path(scratch))

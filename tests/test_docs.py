@@ -14,7 +14,10 @@ from deepkernels.cli import app
 ROOT = Path(__file__).parent.parent
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("tables", "images", "kernels", "scale")),
+    *(
+        ROOT / "docs" / f"{name}.md"
+        for name in ("tables", "images", "super-resolution", "retrieval", "kernels", "scale")
+    ),
 ]
 
 

@@ -21,6 +21,7 @@ def test_a_wheel_fits_and_predicts_in_a_clean_environment(tmp_path):
     call(sys.executable, "-m", "venv", "env")
     call("env/bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
     assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/py.typed"))
+    assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/images/super_resolution/t91.dk"))
     customers().to_csv(tmp_path / "table.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
     for data, count in ("table.csv", 60), ("photos", 24):
@@ -31,6 +32,10 @@ def test_a_wheel_fits_and_predicts_in_a_clean_environment(tmp_path):
         )
     for arguments, extra in [
         ("fit photos --method ckn -o other", "[vision]"),
+        ("index photos -o index", "[vision]"),
+        ("search model photos/down/001.png", "[vision]"),
+        ("upscale photos/down/001.png -o big.png", "[vision]"),
+        ("train-upscaler photos -o upscaler", "[vision]"),
         ("compare table.csv --report page.html", "[plot]"),
         ("kernel table.csv -o gram.zarr", "[cluster]"),
     ]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from sklearn.gaussian_process.kernels import RBF
-from stored_models import FIXTURES, outputs, resumable, stored_inputs
+from stored_models import FIXTURES, outputs, resumable, resumable_resolver, stored_inputs
 
 import deepkernels as dk
 from deepkernels import persistence
@@ -46,6 +46,9 @@ def test_a_stored_checkpoint_is_resumed(tmp_path, monkeypatch):
     np.testing.assert_array_equal(
         resumable(checkpoint).fit(images, np.arange(10) % 2).history_, stored.history_
     )
+    checkpoint = shutil.copy(FIXTURES / "v1/upscaler.checkpoint", tmp_path)
+    stored = dk.load(FIXTURES / "v1/images-upscaler.dk")
+    np.testing.assert_array_equal(resumable_resolver(checkpoint).fit(images).head_, stored.head_)
 
 
 @pytest.mark.parametrize(
@@ -64,15 +67,16 @@ def test_labels_keep_their_type(tmp_path, labels):
     )
 
 
-def test_mutants_load_whole_or_are_refused(tmp_path, rng):
-    original, X = SMALL.read_bytes(), stored_inputs(SMALL.parent)["rows"]
-    expected, refused = dk.load(SMALL).predict_proba(X), 0
+@pytest.mark.parametrize("path", [SMALL, FIXTURES / "v1/images-index.dk"], ids=["model", "index"])
+def test_mutants_load_whole_or_are_refused(tmp_path, rng, path):
+    original, X = path.read_bytes(), stored_inputs(path.parent)[path.stem.split("-")[0]]
+    expected, refused = outputs(dk.load(path), X), 0
     for number in range(300):
         content, place = bytearray(original), rng.integers(len(original))
         content[place] ^= 1 << rng.integers(8)
         (tmp_path / "mutant").write_bytes(content if number % 4 else original[:place])
         try:
-            np.testing.assert_array_equal(dk.load(tmp_path / "mutant").predict_proba(X), expected)
+            np.testing.assert_array_equal(outputs(dk.load(tmp_path / "mutant"), X), expected)
         except dk.InputError:
             refused += 1
     assert refused > 280

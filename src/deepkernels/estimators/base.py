@@ -54,11 +54,8 @@ class ScoringClassifier(ClassifierMixin, Scorer):
         self.calibration_ = calibrate(held_out, merged.problem.subset(rows))
         samples, position = held_out_samples(merged, rows)
         judged = problem.subset(samples)
-        if problem.task == "labels":
-            chosen = self.calibration_.logits(held_out)[position] > 0
-            hits = np.mean(chosen == judged.targets, axis=1)
-        else:
-            hits = judged.targets[np.arange(len(samples)), held_out.argmax(axis=1)[position]]
+        scores = self.calibration_.logits(held_out) if problem.task == "labels" else held_out
+        hits = judged.hits(scores[position])
         self.held_out_score_ = float(np.average(hits, weights=judged.weights))
 
     def decision_function(self, X: Any) -> Array:

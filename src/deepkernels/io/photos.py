@@ -113,8 +113,8 @@ def read_photo(source: Source) -> Photo:
         if is_path(source) and _has_deep_colour(image, source):
             return Photo(_deep_colour(image, source), profile)
         upright = ImageOps.exif_transpose(image)
-        if (pixels := deep_grey(upright)) is not None:
-            return Photo(pixels, profile)
+        if (grey := deep_grey(upright)) is not None:
+            return Photo(grey, profile)
         mode = ("L" if image.mode in GREY_MODES else "RGB") + "A" * image.has_transparency_data
         pixels = np.atleast_3d(np.asarray(upright.convert(mode)))
     is_opaque = mode.endswith("A") and pixels[..., -1].min() == 255

@@ -9,8 +9,9 @@ the images' deviations in the cache.
 Indices are cast to unsigned, which spares Numba's check for negative ones.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -32,8 +33,12 @@ MOST_DEPTHS = 8
 _WARP = 32
 # Array shapes must be plain constants.
 _BOARD_ROWS, _BOARD_COLUMNS, _LINKS, _SUMS = STRIP + 2, MOST_THREADS + 1, STRIP + 1, 2 * MOST_DEPTHS
-_on_device = cuda.jit(device=True, fastmath=True)
 unsigned = np.uint32
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _on_device(function: Function) -> Function:
+    return cuda.jit(device=True, fastmath=True)(function)
 
 
 @_on_device

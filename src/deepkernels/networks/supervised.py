@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -48,13 +48,20 @@ def _encode(network: Network, readout: str, maps: Maps, samples: Array) -> Tenso
     return features
 
 
+class _Solved(NamedTuple):
+    """What a solve leaves. The order is part of the checkpoint format."""
+
+    matrix: Tensor
+    intercept: Tensor
+    validation_margins: Tensor
+    losses: Tensor
+    strength: Tensor
+    margins: Tensor
+
+
 @dataclass
 class _Classification:
-    """The task for the training loop.
-
-    Its head holds the matrix, the intercept, the validation margins, which training samples have
-    any loss, and lambda. Without a `strength`, the first solve chooses lambda by validation.
-    """
+    """The task for the training loop. Without a `strength`, the first solve chooses lambda."""
 
     network: Network
     readout: str
@@ -73,13 +80,9 @@ class _Classification:
 
     def _accuracy(self, margins: Tensor) -> float:
         judged, scores = self.problem.subset(self.validation), margins.cpu().numpy()
-        if not len(scores):
-            return 0.0
-        if judged.task == "labels":
-            hits = np.mean((scores > 0) == (judged.targets >= 0.5), axis=1)
-        else:
-            hits = judged.targets[np.arange(len(scores)), scores.argmax(axis=1)]
-        return float(np.average(hits, weights=judged.weights))
+        return (
+            float(np.average(judged.hits(scores), weights=judged.weights)) if len(scores) else 0.0
+        )
 
     def solve_head(self) -> tuple[float, float]:
         samples = np.concatenate([self.train, self.validation])
@@ -87,8 +90,9 @@ class _Classification:
             [len(self.train)]
         )
         signs, weights = self._tensors(self.train)
-        head = hinge.Head(self.head[0], self.head[1], 0.0) if self.head else None
-        known = float(self.head[4]) if self.head else self.strength
+        last = _Solved(*self.head) if self.head else None
+        head = hinge.Head(last.matrix, last.intercept, 0.0) if last else None
+        known = float(last.strength) if last else self.strength
         strengths = _STRENGTHS / len(features) if known is None else [known]
         best: tuple[float, float, hinge.Head] | None = None
         for strength in strengths:
@@ -100,10 +104,10 @@ class _Classification:
                 break
         assert best is not None
         score, chosen, head = best
-        losses = hinge.losses(head.margins(features), signs)
-        strength_kept = torch.tensor(chosen, dtype=torch.float64)
-        self.head = [head.matrix, head.intercept, head.margins(held_out), losses, strength_kept]
-        self.head.append(head.margins(features))
+        margins = head.margins(features)
+        losses, kept = hinge.losses(margins, signs), torch.tensor(chosen, dtype=torch.float64)
+        solved = _Solved(head.matrix, head.intercept, head.margins(held_out), losses, kept, margins)
+        self.head = list(solved)
         return head.objective, score
 
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
@@ -240,16 +244,18 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         train = np.setdiff1d(everything, validation) if len(images) > 1 else everything
         state = run("selection", train, self.regularization, self.max_epochs)
         self.history_, self.epochs_ = np.array(state.history), state.best_epoch
-        self.regularization_, margins = float(state.best_head[4]), state.best_head[2]
+        parameters, head = state.best_parameters, _Solved(*state.best_head)
+        self.regularization_, margins = float(head.strength), head.validation_margins
         note(f"Chose lambda = {self.regularization_:.2g} and {self.epochs_} epochs.")
-        parameters, head = state.best_parameters, state.best_head
         if self.refit:
             state = run("final", everything, self.regularization_, self.epochs_)
-            parameters, head = state.parameters, state.head
+            parameters, head = state.parameters, _Solved(*state.head)
         network.assign(parameters)
         self.filters_ = Filters.of(network, layers.readout)
         # Margins of -1 and 1 become scores of 0 and 1.
-        self.solution_ = Linear(head[0].cpu().numpy() / 2, (head[1].cpu().numpy() + 1) / 2)
+        self.solution_ = Linear(
+            head.matrix.cpu().numpy() / 2, (head.intercept.cpu().numpy() + 1) / 2
+        )
         scores = (margins.cpu().numpy().astype(float) + 1) / 2
         return validation, scores if len(scores) else problem.targets[validation]
 

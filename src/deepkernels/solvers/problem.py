@@ -42,6 +42,15 @@ class Problem:
             return self.weights * np.any(is_shared & (np.sum(self.targets < 1, axis=0) > 1))
         return self.weights * (self.targets[:, is_shared].sum(axis=1) > 0) * (is_shared.sum() > 1)
 
+    def hits(self, scores: Array) -> Array:
+        """Return each row's share of right answers, for scores (..., n, outputs).
+
+        A class is chosen by the highest score, and a label by a positive one.
+        """
+        if self.task == "labels":
+            return np.mean((scores > 0) == (self.targets >= 0.5), axis=-1)
+        return self.targets[np.arange(len(self.targets)), scores.argmax(axis=-1)]
+
     def errors(self, held_out: Array) -> Array:
         """Return the squared error of each of several held-out scores: (models, n, outputs).
 

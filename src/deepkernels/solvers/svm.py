@@ -102,5 +102,5 @@ def _best(held_out: Array, problem: Problem) -> int:
     squared_errors = problem.errors(held_out)
     if problem.task != "classes":
         return int(np.argmin(squared_errors))
-    hits = np.take_along_axis(problem.targets, held_out.argmax(axis=2).T, axis=1).T @ problem.judged
+    hits = problem.hits(held_out) @ problem.judged
     return int(np.lexsort((squared_errors, -np.round(hits / problem.judged.sum(), 9)))[0])

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from deepkernels.estimators.machine import Machine
 from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array
@@ -59,8 +57,7 @@ def search(rows: Array, problem: Problem, train: Array, validation: Array) -> tu
             advance(1)
 
     def hits(setting: Setting) -> float:
-        chosen = scores[setting].argmax(axis=1)
-        return round(judged.weights @ judged.targets[np.arange(len(chosen)), chosen], 9)
+        return round(float(judged.weights @ judged.hits(scores[setting])), 9)
 
     with capped_iterations(), tracking("Searching the paper's grid", len(settings)) as advance:
         run_tasks(try_costs, kernels, min(thread_count(None), 4))

@@ -12,7 +12,7 @@ from deepkernels.solvers.stacking import stack
 
 
 def _accuracy(scores: Array, problem: Problem) -> float:
-    return float(problem.judged @ problem.targets[np.arange(len(scores)), scores.argmax(axis=1)])
+    return float(problem.judged @ problem.hits(scores))
 
 
 def _log_likelihood(scores: Array, problem: Problem) -> float:

@@ -140,7 +140,9 @@ class CKNDescriptor(TransformerMixin, BaseEstimator):
     def _describe_grid(self, image: Array) -> Array:
         """Describe patches on a grid, as windows of one map that they all share."""
         ckn, (rows, columns, _) = self.ckn_.set_params(device=self.device), self._cells()
-        step = max(1, GRID_STEP // math.prod(pool for _, pool, _, _ in DESIGNS[self.kind].layers))
+        pools = (layer.pool for layer in ckn.architecture.layers)
+        cell = math.prod(pool.factor for pool in pools if isinstance(pool, GaussianPool))
+        step = max(1, int(GRID_STEP / cell))
         with torch.no_grad():
             network = ckn.filters_.network(torch_device(self.device))
             whole = network(ckn._maps(image[None])(np.arange(1)))[0].permute(1, 2, 0)

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from deepkernels.images.super_resolution.bicubic import resize
 from deepkernels.networks.network import Network
 
-_LUMINANCE = (0.299, 0.587, 0.114)
 _MEAN_SIDE = 5
 
 
@@ -17,7 +15,8 @@ def luminance(planes: Tensor) -> Tensor:
     """Return the brightness (1, height, width) of grey or RGB planes (channels, height, width)."""
     if len(planes) == 1:
         return planes
-    return torch.tensordot(planes.new_tensor(_LUMINANCE), planes, 1)[None]
+    red, green, blue = planes.split(1)  # Not a matrix product, whose rounding varies by machine.
+    return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 def network_input(enlarged: Tensor, fold: int) -> Tensor:
@@ -26,11 +25,33 @@ def network_input(enlarged: Tensor, fold: int) -> Tensor:
     return functional.pixel_unshuffle(enlarged - means, fold)
 
 
+def levelling_gains(network: Network, maps: Tensor) -> Tensor:
+    """Return the factors that bring each layer's output to a peak of one.
+
+    Layers are homogeneous, so these change only the head. Without them, trained layers shrink the
+    signal until it meets the floor under the patches' norms.
+    """
+    gains = []
+    for layer in network:
+        maps = layer(maps)
+        gains.append(1 / maps.abs().max().clamp_min(1e-12))
+        maps = maps * gains[-1]
+    return torch.stack(gains)
+
+
+def features(network: Network, gains: Tensor, maps: Tensor) -> Tensor:
+    """Return the last layer's output, as (n, height, width, filters)."""
+    for layer, gain in zip(network, gains, strict=True):
+        maps = layer(maps) * gain
+    return maps.permute(0, 2, 3, 1)
+
+
 @dataclass(frozen=True)
 class Doubler:
     """A trained network, with a head of shape (filters, fold^2)."""
 
     network: Network
+    gains: Tensor
     head: Tensor
     fold: int
 
@@ -42,8 +63,8 @@ class Doubler:
 
     def _doubled(self, plane: Tensor) -> Tensor:
         enlarged = resize(plane, 2)[None]
-        features = self.network(network_input(enlarged, self.fold)).permute(0, 2, 3, 1)
-        detail = functional.pixel_shuffle((features @ self.head).permute(0, 3, 1, 2), self.fold)
+        found = features(self.network, self.gains, network_input(enlarged, self.fold))
+        detail = functional.pixel_shuffle((found @ self.head).permute(0, 3, 1, 2), self.fold)
         return (enlarged + detail)[0]
 
     def enlarge(self, planes: Tensor, scale: int) -> Tensor:

@@ -92,7 +92,7 @@ class SuperResolver(BaseEstimator):
             shipped = container.read(path, lambda _, fields: fields)
         model = cls(device=device, progress=progress)
         model.filters_ = Filters(**shipped["filters_"] | {"architecture": super_resolution()})
-        model.head_, model.history_ = shipped["head_"], shipped["history_"]
+        vars(model).update({name: shipped[name] for name in ("head_", "gains_", "history_")})
         return model
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -117,7 +117,8 @@ class SuperResolver(BaseEstimator):
             state = trainer.run(start, self.max_epochs, checkpoint)
         network.assign(state.parameters)
         self.filters_ = Filters.of(network, architecture.readout)
-        self.head_, self.history_ = state.head[0].cpu().numpy(), np.array(state.history)[:, 1]
+        self.head_, self.gains_ = (part.cpu().numpy() for part in state.head[:2])
+        self.history_ = np.array(state.history)[:, 1]
         return self
 
     def _checked_architecture(self) -> Architecture:
@@ -162,7 +163,9 @@ class SuperResolver(BaseEstimator):
         check_integer("scale", scale, 1)
         check_choice("scale", int(scale), (2, 3, 4))
         device = torch_device(self.device)
-        head = torch.tensor(self.head_, device=device)
-        doubler = Doubler(self.filters_.network(device), head, 2 if head.shape[1] == 4 else 1)
+        gains, head = (torch.tensor(part, device=device) for part in (self.gains_, self.head_))
+        doubler = Doubler(
+            self.filters_.network(device), gains, head, 2 if head.shape[1] == 4 else 1
+        )
         with showing(self.progress), serial_blas(), torch.no_grad():
             return enlarge_in_tiles(doubler, pixels, int(scale))

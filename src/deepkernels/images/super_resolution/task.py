@@ -11,7 +11,12 @@ from torch.nn import functional
 
 from deepkernels.images.sizing import Failures, warn_of_skipped
 from deepkernels.images.super_resolution.bicubic import resize
-from deepkernels.images.super_resolution.detail import luminance, network_input
+from deepkernels.images.super_resolution.detail import (
+    features,
+    levelling_gains,
+    luminance,
+    network_input,
+)
 from deepkernels.io.images import Source, read_image
 from deepkernels.networks.network import Network
 from deepkernels.runtime.arrays import Array
@@ -22,7 +27,7 @@ SIDE = 64
 STEPS_AN_EPOCH = 100
 _REDUCTIONS = (1.0, 0.85, 0.7, 0.55)  # Each gives the images' edges a new sharpness and phase.
 _MOST_PIXELS, _LONGEST_SIDE = 30_000_000, 2000
-_BATCHES_FOR_HEAD = 16
+_BATCHES_FOR_HEAD, _PATCHES_FOR_GAINS = 16, 32
 _HEAD_RIDGE = 1e-7  # Of the mean eigenvalue.
 
 
@@ -88,8 +93,8 @@ class Patches:
         return self.draw(len(samples), torch.Generator().manual_seed(int(samples[0])))[0]
 
 
-def _moments(features: Tensor, detail: Tensor) -> Tensor:
-    both = torch.cat([features.detach(), detail], dim=1).double()
+def _moments(found: Tensor, detail: Tensor) -> Tensor:
+    both = torch.cat([found.detach(), detail], dim=1).double()
     return both.T @ both
 
 
@@ -103,8 +108,8 @@ def _least_squares(moments: Tensor, filters: int) -> Tensor:
 class Restoration:
     """The task for the training loop. The objective is the mean square error over bicubic's.
 
-    Its head holds the matrix, the objective, and bicubic's mean square error. Each batch has so
-    many pixels that it is given its own best head, so the filters never wait for a stale one.
+    Its head holds the matrix, the layers' gains, the objective, and bicubic's mean square error.
+    A batch has so many pixels that it gets its own best matrix, so the filters never wait for one.
     """
 
     network: Network
@@ -113,26 +118,32 @@ class Restoration:
     seed: int
     head: list[Tensor] = field(default_factory=list)
 
-    def _batch(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def _batch(self, gains: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         inputs, detail = self.patches.draw(self.batch_size, generator)
-        return self.network(inputs).permute(0, 2, 3, 1).flatten(0, 2), detail
+        return features(self.network, gains, inputs).flatten(0, 2), detail
 
     def solve_head(self) -> tuple[float, float]:
-        generator, filters = torch.Generator().manual_seed(self.seed), len(self.network[-1].weight)
+        generator = torch.Generator().manual_seed(self.seed)
         with torch.no_grad():
-            parts = [_moments(*self._batch(generator)) for _ in range(_BATCHES_FOR_HEAD)]
-        moments = torch.stack(parts).sum(dim=0)
-        matrix, bicubic = _least_squares(moments, filters), moments[filters:, filters:].trace()
+            gains = levelling_gains(
+                self.network, self.patches.draw(_PATCHES_FOR_GAINS, generator)[0]
+            )
+            moments = torch.stack(
+                [_moments(*self._batch(gains, generator)) for _ in range(_BATCHES_FOR_HEAD)]
+            ).sum(dim=0)
+        filters = len(self.network.layers[-1].weight)
+        matrix = _least_squares(moments, filters)
         errors = torch.cat([matrix, -torch.eye(matrix.shape[1]).to(matrix)]).double()
-        bicubic = bicubic.clamp_min(1e-20)
+        bicubic = moments[filters:, filters:].trace().clamp_min(1e-20)
         objective = (errors.T @ moments @ errors).trace() / bicubic
-        self.head = [matrix, objective, bicubic / (_BATCHES_FOR_HEAD * self.batch_size * SIDE**2)]
+        pixels = _BATCHES_FOR_HEAD * self.batch_size * SIDE**2
+        self.head = [matrix, gains, objective, bicubic / pixels]
         return float(objective), -10 * math.log10(max(float(objective), 1e-10))
 
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
-        _, objective, bicubic = self.head
+        _, gains, objective, bicubic = self.head
         for _ in range(STEPS_AN_EPOCH):
-            features, detail = self._batch(generator)
-            matrix = _least_squares(_moments(features, detail), features.shape[1])
-            error = functional.mse_loss(features @ matrix, detail)
+            found, detail = self._batch(gains, generator)
+            matrix = _least_squares(_moments(found, detail), found.shape[1])
+            error = functional.mse_loss(found @ matrix, detail)
             yield (error - objective * detail.square().mean()) / bicubic
