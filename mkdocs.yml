@@ -5,7 +5,7 @@ theme:
   font: false
 nav:
   - Start: index.md
-  - Guides: [tables.md, images.md, few-shot.md, kernels.md, scale.md]
+  - Guides: [tables.md, images.md, few-shot.md, super-resolution.md, retrieval.md, kernels.md, scale.md]
   - Reference: [api.md, commands.md, files.md, benchmarks.md, architecture.md]
 markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
 validation:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from PIL import Image
 from samples import customers, stripes, write_folder
 
 import deepkernels as dk
@@ -25,6 +26,7 @@ PAGES = [
 def test_examples_run(page, run, tmp_path):
     customers().to_csv(tmp_path / "customers.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
+    Image.fromarray(stripes()[0][0]).save(tmp_path / "photo.jpg")
     blocks, names = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL), {}
     assert blocks
     for language, code in blocks:

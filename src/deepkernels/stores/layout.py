@@ -47,9 +47,13 @@ def _fingerprint(samples: Array) -> str:
     return digest.hexdigest()
 
 
-def provenance(kernel: Any, X: Array, Y: Array) -> dict[str, Any]:
+def check_kernel(kernel: object) -> None:
     if not isinstance(kernel, DeepKernel):
         raise InputError(f"A Gram store needs a DenseKernel or a ConvKernel, not {kernel!r}.")
+
+
+def provenance(kernel: Any, X: Array, Y: Array) -> dict[str, Any]:
+    check_kernel(kernel)
     arguments = {
         name: _as_json(value)
         for name, value in kernel.get_params(deep=False).items()

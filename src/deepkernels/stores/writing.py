@@ -12,7 +12,6 @@ from sklearn.base import clone
 from deepkernels.io.files import PathLike
 from deepkernels.kernels.base import DeepKernel
 from deepkernels.runtime import memory
-from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import note, showing, tracking
 from deepkernels.stores import layout
 from deepkernels.stores.tiles import Job
@@ -34,8 +33,7 @@ def store_gram(
         path: The store's folder, such as `"gram.zarr"`.
         client: A Dask `Client` or a scheduler's address; None uses this machine's threads.
     """
-    if not isinstance(kernel, DeepKernel):
-        raise InputError(f"A Gram store needs a DenseKernel or a ConvKernel, not {kernel!r}.")
+    layout.check_kernel(kernel)
     rows, columns = kernel._checked_samples(X, Y)
     # Dask gives each task one thread.
     job = Job(
