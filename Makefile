@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint format docs
+.PHONY: demo test test-slow test-oldest lint format docs
 
 demo: .venv/core
 	$(BIN)/deepkernels demo
@@ -12,6 +12,15 @@ test: .venv/dev
 
 test-slow: .venv/dev
 	$(BIN)/pytest -m slow
+
+# Every lower bound in pyproject.toml, as an exact version.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	grep -oE '"[a-z0-9-]+(\[[a-z0-9]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/bounds.txt \
+		--editable ".[plot,vision,cluster,cuda]" openpyxl polars pytest pytest-xdist
+	.venv-oldest/bin/pytest -n 2 -m "not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

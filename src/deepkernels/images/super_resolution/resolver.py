@@ -92,7 +92,8 @@ class SuperResolver(BaseEstimator):
             shipped = container.read(path, lambda _, fields: fields)
         model = cls(device=device, progress=progress)
         model.filters_ = Filters(**shipped["filters_"] | {"architecture": super_resolution()})
-        vars(model).update({name: shipped[name] for name in ("head_", "gains_", "history_")})
+        model.head_, model.gains_ = shipped["head_"], shipped["gains_"]
+        model.history_ = shipped["history_"]
         return model
 
     def fit(self, X: Any, y: Any = None) -> Self:
