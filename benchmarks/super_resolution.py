@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import in_new_process, parser, show, timed
-from PIL import Image
+from matplotlib import cbook
+from PIL import Image, ImageDraw
 
 import deepkernels as dk
 from deepkernels.images.super_resolution.bicubic import resize
@@ -43,13 +44,32 @@ def seconds_to_double(height, width):
     return timed(dk.SuperResolver.pretrained().upscale, photo)[1]
 
 
+def draw(path):
+    """Reduce a public-domain portrait by three, and enlarge it again in both ways."""
+    with cbook.get_sample_data("grace_hopper.jpg") as file:
+        small = Image.open(file).crop((120, 30, 420, 330)).resize((100, 100), Image.BICUBIC)
+    panels = {
+        "Input, pixel by pixel": small.resize((300, 300), Image.NEAREST),
+        "Bicubic, x3": small.resize((300, 300), Image.BICUBIC),
+        "deepkernels, x3": dk.SuperResolver.pretrained().upscale(small, 3),
+    }
+    sheet = Image.new("RGB", (916, 326), "white")
+    for index, (label, panel) in enumerate(panels.items()):
+        sheet.paste(panel, (308 * index, 0))
+        ImageDraw.Draw(sheet).text((308 * index + 2, 304), label, "black", font_size=15)
+    sheet.save(path, optimize=True)
+
+
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("folders", type=Path, nargs="*", help="default: Set5 and Set14")
     arguments.add_argument("--model", type=Path, help="default: the shipped weights")
     arguments.add_argument("--speed", action="store_true", help="time 1 and 12 megapixels instead")
+    arguments.add_argument("--picture", type=Path, help="draw the manual's picture instead")
     options = arguments.parse_args()
-    if options.speed:
+    if options.picture:
+        draw(options.picture)
+    elif options.speed:
         sizes = [(100, 100)] if options.quick else [(1000, 1000), (3000, 4000)]
         runs = {size: in_new_process(seconds_to_double, *size) for size in sizes}
         rows = [[f"{w} x {h}", f"{s:.1f}", f"{peak:.0f}"] for (h, w), (s, peak) in runs.items()]

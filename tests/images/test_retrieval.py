@@ -65,6 +65,7 @@ def test_ten_images_are_found_from_shifted_darker_views(index, folder):
     assert found_again(index) == 10
     paths, scores = zip(*index.search(folder / "3.png", k=99), strict=True)
     assert (len(paths), paths[0], scores[0]) == (10, folder / "3.png", pytest.approx(1, abs=1e-5))
+    assert index.search(view(4).astype(float))[0][0] == folder / "4.png"
     assert list(scores) == sorted(scores, reverse=True)
 
 

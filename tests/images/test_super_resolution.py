@@ -95,6 +95,14 @@ def test_the_command_turns_a_photo_upright_and_keeps_its_profile(run, shipped):
         assert not big.getexif()
 
 
+@pytest.mark.parametrize(("name", "mode"), [("big.png", "RGBA"), ("big.jpg", "RGB")])
+def test_an_opaque_alpha_is_kept_where_it_can_be(run, name, mode):
+    Image.fromarray(SMALL).convert("RGBA").save("opaque.png")
+    run("upscale", "opaque.png", "-o", name)
+    with Image.open(name) as big:
+        assert big.mode == mode
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_sixteen_bits_are_kept(run, shipped, rng, tmp_path, channels, suffix):

@@ -16,6 +16,7 @@ from deepkernels.io.images import (
     is_array,
     is_path,
     opened,
+    to_unit_range,
 )
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, listed, needs_extra, warn
@@ -23,6 +24,7 @@ from deepkernels.runtime.errors import InputError, listed, needs_extra, warn
 _FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _FORMATS |= {".webp": "WEBP", ".bmp": "BMP"}
 _LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
+_WITHOUT_ALPHA = ("JPEG", "BMP")
 _QUALITY = 95
 _PNG_DEPTH_AT = 24
 
@@ -52,6 +54,10 @@ class Photo:
     def _is_deep_colour(self) -> bool:
         return self.pixels.dtype != np.uint8 and self.pixels.shape[2] > 1
 
+    def _is_transparent(self) -> bool:
+        has_alpha = self.pixels.shape[2] % 2 == 0
+        return has_alpha and bool(to_unit_range(self.pixels[..., -1].min()) < 1)
+
     def _as_pil(self) -> Image.Image:
         image = Image.fromarray(self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels)
         if self.profile:
@@ -61,7 +67,7 @@ class Photo:
     def check_fits(self, path: PathLike, scale: int = 1) -> str:
         """Return the format that `path` names, unless it cannot hold this image, enlarged."""
         name = format_of(path)
-        if name in ("JPEG", "BMP") and self.pixels.shape[2] % 2 == 0:
+        if name in _WITHOUT_ALPHA and self._is_transparent():
             raise InputError(f"{path}: {name} has no transparency, and the image has. Use .png.")
         if scale * max(self.pixels.shape[:2]) > _LONGEST_SIDES.get(name, np.inf):
             raise InputError(f"{path}: {name} cannot hold so large an image. Use .png.")
@@ -74,6 +80,8 @@ class Photo:
         if self.pixels.dtype == np.uint16 and name not in ("PNG", "TIFF"):
             warn(f"{path} has 8 bits where the image has 16; .png and .tif keep them all.")
             photo = self.with_pixels((self.pixels >> 8).astype(np.uint8))
+        if name in _WITHOUT_ALPHA and self.pixels.shape[2] % 2 == 0:
+            photo = photo.with_pixels(photo.pixels[..., :-1])
         with replacing(path) as draft:
             if photo._is_deep_colour():
                 draft.write_bytes(photo._encoded_deep(name))
@@ -116,9 +124,7 @@ def read_photo(source: Source) -> Photo:
         if (grey := deep_grey(upright)) is not None:
             return Photo(grey, profile)
         mode = ("L" if image.mode in GREY_MODES else "RGB") + "A" * image.has_transparency_data
-        pixels = np.atleast_3d(np.asarray(upright.convert(mode)))
-    is_opaque = mode.endswith("A") and pixels[..., -1].min() == 255
-    return Photo(pixels[..., :-1] if is_opaque and is_path(source) else pixels, profile)
+        return Photo(np.atleast_3d(np.asarray(upright.convert(mode))), profile)
 
 
 def _has_deep_colour(image: Image.Image, path: PathLike) -> bool:

@@ -16,6 +16,7 @@ SIDE = 51
 GRID_STEP = 12
 _REDUCTIONS = (1.0, 0.7, 0.5, 0.35)
 _MOST_STRETCH = 8
+_MOST_OVERSHOOT = 2
 _LEAST_RESPONSE = 1e-6  # Weaker blobs are rounding, or the last bit of a flat image.
 
 
@@ -34,7 +35,9 @@ def read_scaled(source: Source, side: int) -> Array:
         int(np.clip(round(length * factor), SIDE, _MOST_STRETCH * side))
         for length in (height, width)
     )
-    return read_image(source, (rows, columns), channels=3)
+    image = read_image(source, (rows, columns), channels=3)
+    peak = np.abs(image).max()
+    return image / peak if peak > _MOST_OVERSHOOT else image  # Numbers of no known range.
 
 
 def pyramid(image: Array) -> list[Array]:
