@@ -30,7 +30,7 @@ def find_shapes(sources: Sequence[Source]) -> tuple[Array, Failures]:
         except InputError as error:
             failures[index] = str(error)
     if not shapes:
-        raise InputError(f"None of the images can be read. The first: {failures[0]}")
+        raise none_readable(failures)
     return np.array(shapes), failures
 
 
@@ -60,6 +60,11 @@ def read_all(sources: Sequence[Source], shape: Shape) -> tuple[Array, Failures]:
         except InputError as error:
             failures[index] = str(error)
     return images[: len(sources) - len(failures)], failures
+
+
+def none_readable(failures: Failures) -> InputError:
+    first = next(iter(failures.values()))
+    return InputError(f"None of the images can be read. The first: {first}")
 
 
 def warn_of_skipped(failures: Failures) -> None:

@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 
 from deepkernels.images.retrieval import regions, vlad
 from deepkernels.images.retrieval.descriptor import CKNDescriptor
+from deepkernels.images.sizing import Failures, none_readable
 from deepkernels.io.images import Source
 from deepkernels.networks.network import torch_device
 from deepkernels.runtime.arrays import Array
@@ -27,7 +28,7 @@ class Sampling:
 
     def patches(self, sources: Sequence[Source], seed: int, device: str) -> Array:
         """Return patches to learn from, out of a random few of the readable images."""
-        generator, found, failures = np.random.default_rng(seed), [], []
+        generator, found, failures = np.random.default_rng(seed), [], Failures()
         wanted = min(len(sources), vlad.IMAGES_TO_LEARN_FROM)
         count, order = (
             math.ceil(_PATCHES_TO_LEARN_FROM / wanted),
@@ -39,7 +40,7 @@ class Sampling:
                 try:
                     image = regions.read_scaled(sources[index], self.side)
                 except InputError as error:
-                    failures.append(str(error))
+                    failures[index] = str(error)
                     continue
                 if self.regions is None:
                     found.append(regions.grid_patches(image, count, generator))
@@ -48,7 +49,7 @@ class Sampling:
                     found.append(generator.permutation(blobs.patches)[:count].copy())
                 break
         if not found:
-            raise InputError(f"None of the images can be read. The first: {failures[0]}")
+            raise none_readable(failures)
         return np.concatenate(found)
 
 

@@ -13,7 +13,7 @@ from deepkernels.images.retrieval.encoder import Encoder, Sampling
 from deepkernels.images.retrieval.projection import Projection, fit_projection
 from deepkernels.images.retrieval.regions import SIDE
 from deepkernels.images.retrieval.vlad import centring_for, learn_words
-from deepkernels.images.sizing import Failures, warn_of_skipped
+from deepkernels.images.sizing import Failures, none_readable, warn_of_skipped
 from deepkernels.io.folders import image_files
 from deepkernels.io.images import Source, as_sources, is_path
 from deepkernels.networks.estimator import seeded
@@ -170,7 +170,7 @@ class ImageIndex(BaseEstimator):
                 memory.require(size, job, "Fit on fewer with n_components, then update.")
         kept = [key for key in keys if key in vectors]
         if not kept:
-            raise InputError(f"None of the images can be read. The first: {failures[0]}")
+            raise none_readable(failures)
         warn_of_skipped(failures)
         matrix = np.array([vectors[key] for key in kept], np.float32)
         return [path for path, _ in kept], [stamp for _, stamp in kept], matrix

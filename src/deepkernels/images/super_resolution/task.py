@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepkernels.images.sizing import Failures, warn_of_skipped
+from deepkernels.images.sizing import Failures, none_readable, warn_of_skipped
 from deepkernels.images.super_resolution.bicubic import resize
 from deepkernels.images.super_resolution.detail import (
     features,
@@ -45,7 +45,7 @@ def read_planes(sources: Sequence[Source]) -> list[Tensor]:
         middle = torch.tensor(pixels[top : top + side, left : left + side])
         planes.append(luminance(middle.permute(2, 0, 1))[0])
     if not planes:
-        raise InputError(f"None of the images can be read. The first: {failures[0]}")
+        raise none_readable(failures)
     warn_of_skipped(failures)
     if all(plane.max() - plane.min() <= 1e-6 * plane.abs().max() for plane in planes):
         raise InputError("The images are blank, so they have no detail to learn from.")
