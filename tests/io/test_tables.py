@@ -218,3 +218,19 @@ def test_mutants_are_read_or_refused(read, rng, tmp_path):
         except dk.InputError as error:
             outcomes.add(type(error))
     assert outcomes == {pd.DataFrame, dk.InputError}
+
+
+@pytest.mark.parametrize(("limit", "message"), [("ROWS", "Rows"), ("COLUMNS", "Columns")])
+def test_tables_past_a_limit_are_refused(read, monkeypatch, tmp_path, limit, message):
+    EXPECTED.to_parquet(tmp_path / "parquet")
+    monkeypatch.setattr(f"deepkernels.runtime.limits.{limit}", 3)
+    for content in text(), (tmp_path / "parquet").read_bytes():
+        with pytest.raises(dk.InputError, match=f"{message}: .* past the limit of 3"):
+            read(content)
+
+
+def test_a_text_that_would_not_fit_is_refused_before_parsing(read, monkeypatch):
+    monkeypatch.setattr("deepkernels.runtime.memory.available", lambda: 10**7)
+    monkeypatch.setattr("deepkernels.io.grids._reader", lambda *_: pytest.fail("It was parsed."))
+    with pytest.raises(dk.InputError, match="Reading it"):
+        read("1,2\n" * 100_000)

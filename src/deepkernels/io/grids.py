@@ -13,12 +13,13 @@ import charset_normalizer
 import python_calamine
 
 from deepkernels.io.cells import name_key
-from deepkernels.runtime import limits
+from deepkernels.runtime import limits, memory
 from deepkernels.runtime.errors import InputError, listed
 
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",")  # On a tie the comma loses, since it may be a decimal mark.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+_BYTES_A_CELL, _BYTES_A_LINE = 24, 150  # At the least: short cells share their text.
 _LINES_TO_SNIFF = 200
 _ARFF_VALUE = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|"""
 
@@ -50,6 +51,14 @@ def decode(content: bytes, encoding: str | None) -> str:
     return str(match).removeprefix("\ufeff")
 
 
+def _check_size(text: str) -> None:
+    """Refuse too large a text before it becomes cells, which take many times its memory."""
+    lines = max(text.count("\n"), text.count("\r"))
+    limits.check(lines, limits.ROWS, "Rows")
+    cells = lines + max(text.count(mark) for mark in _SEPARATORS)
+    memory.require(_BYTES_A_CELL * cells + _BYTES_A_LINE * lines, "Reading it", "Use fewer rows.")
+
+
 def _reader(text: str, separator: str) -> Any:
     if separator == SPACES:
         text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text).replace("\t", " ")
@@ -73,6 +82,7 @@ def _sniff(text: str) -> str:
 
 
 def delimited(text: str, separator: str | None) -> Grid:
+    _check_size(text)
     if declared := re.match(r"sep=(.)\r?\n", text):  # Excel's way to name the separator.
         separator, text = separator or declared[1], "\n" + text[declared.end() :]
     separator = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(separator or "", separator)
@@ -109,6 +119,7 @@ def is_arff(text: str) -> bool:
 
 def arff(text: str) -> tuple[Grid, list[str]]:
     """Return the grid, with the names as its first row, and the names declared to be text."""
+    _check_size(text)
     names, nominal, defaults = [], [], list[str]()
     rows: list[list[Any]] = []
     lines, in_data = [0], False
