@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -42,11 +46,20 @@ def test_resizing_is_pillows_with_mirrored_edges(rng, factor):
     np.testing.assert_allclose(bicubic(plane, factor), expected[inside, inside], atol=1e-5)
 
 
-@pytest.mark.parametrize(("scale", "gain"), [(2, 1), (3, 0.4), (4, 0.3)])
+@pytest.mark.parametrize(("scale", "gain"), [(2, 2.5), (3, 1.4), (4, 0.6)])
 def test_the_shipped_weights_beat_bicubic(shipped, scale, gain):
-    truth = PHOTO[120:240, 120:240].mean(axis=2)
+    truth = load_sample_image("flower.jpg")[120:240, 200:320].mean(axis=2)
     small = bicubic(truth, 1 / scale)
     assert psnr(truth, shipped.upscale(small, scale)) > psnr(truth, bicubic(small, scale)) + gain
+
+
+@pytest.mark.slow
+def test_the_benchmark_has_the_published_bicubic_and_beats_srcnn(real_data):
+    script = Path(__file__).parents[2] / "benchmarks/super_resolution.py"
+    printed = subprocess.check_output([sys.executable, script, "--data", real_data], text=True)
+    plain, ours = (np.array(row.split("|")[2:6], float) for row in printed.splitlines()[-2:])
+    assert plain.tolist() == [33.66, 30.23, 30.39, 27.54]
+    assert np.all(ours >= [36.66, 32.45, 32.75, 29.29])
 
 
 @pytest.mark.parametrize(("scale", "channels"), [(2, 3), (3, 1), (2, 2)])
