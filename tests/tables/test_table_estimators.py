@@ -147,17 +147,20 @@ def test_held_out_scores_are_not_flattered_by_learned_metrics(rng):
     )
 
 
-@pytest.mark.parametrize("regime", ["small", "large", "nystrom"])
+@pytest.mark.parametrize("regime", ["small", "large", "just past", "nystrom"])
 def test_every_regime_is_accurate_and_covers(regime, monkeypatch, tmp_path):
     if regime == "large":
         monkeypatch.setattr(ensemble, "_TUNE_ON_ALL", 100)
-    if regime == "nystrom":
+    is_past = regime in ("just past", "nystrom")
+    if is_past:
         monkeypatch.setenv("DEEPKERNELS_MEMORY", "8MB")
+    if regime == "nystrom":
+        monkeypatch.setattr("deepkernels.tables.large._EXACT_PART_HELPS_UP_TO", 1)
     rows, y = make_friedman1(3600, n_features=12, noise=1, random_state=0)
     dk.save(dk.NTKRegressor().fit(rows[:600], y[:600]), tmp_path / "model")
     model = dk.load(tmp_path / "model")
     low, high = model.predict_interval(rows[600:]).T
-    assert model.solver_ == ("nystrom" if regime == "nystrom" else "ridge")
+    assert model.solver_ == ("nystrom" if is_past else "ridge")
     assert model.score(rows[600:], y[600:]) > 0.92
     assert 0.85 < np.mean((low <= y[600:]) & (y[600:] <= high)) < 0.95
 

@@ -102,10 +102,12 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
     support = rows[:exact].copy()
     if is_large:
         machine.note_nystrom(count)
-        best = [trial for trial, weight in ranked[:_NYSTROM_MEMBERS] if weight > _WORTH_NYSTROM]
-        support = large.pick_landmarks(leader.member, rows, problem, exact)
+        best = [
+            trial.member for trial, weight in ranked[:_NYSTROM_MEMBERS] if weight > _WORTH_NYSTROM
+        ]
         first = max(tuned, min(count, HELD_OUT_ROWS) // 2)
-        trials = _approximate(best, leader, rows, problem, support, first)
+        support, fits = large.refit(best, leader.member, rows, problem, exact, first)
+        trials = [_Trial(member, held_out, leader.deviations) for member, held_out in fits]
         weights, judged = weighed(trials, first)
     kept = weights >= _LEAST_WEIGHT
     trials, weights = list(compress(trials, kept)), weights[kept] / weights[kept].sum()
@@ -167,16 +169,3 @@ def _refit(trial: _Trial, rows: Array, problem: Problem, tuned: int) -> _Trial:
     posterior = Posterior(member.kernel(member.view(rows)), problem.weights, member.alpha)
     refitted = replace(member, solution=posterior.solve(problem.targets))
     return _Trial(refitted, posterior.held_out(problem.targets, tuned), trial.deviations)
-
-
-def _approximate(
-    best: list[_Trial], leader: _Trial, rows: Array, problem: Problem, landmarks: Array, first: int
-) -> list[_Trial]:
-    """Refit the best trials and a sharpened leader, with held-out scores from row `first` on."""
-    unjudged = np.r_[:first, HELD_OUT_ROWS : len(rows)]
-    sharp = large.sharpened(leader.member, rows[unjudged], problem.subset(unjudged), landmarks)
-    trials = []
-    for trial in [*best, replace(leader, member=sharp)]:
-        member, fit = large.refit(trial.member, rows, problem, landmarks)
-        trials.append(_Trial(member, fit.held_out[first:HELD_OUT_ROWS], trial.deviations))
-    return trials
