@@ -11,6 +11,7 @@ import pytest
 from reference import relative_error
 
 import deepkernels as dk
+from deepkernels.kernels.cpu import CpuEngine
 
 cuda = pytest.importorskip("numba.cuda")
 pytest.importorskip("numba_cuda")
@@ -108,6 +109,20 @@ def test_a_gpu_matches_the_cpu(size, dtype):
             for device in ("cuda", "cpu")
         )
         assert relative_error(found, expected) < (2e-5 if dtype == "float32" else 1e-8)
+
+
+def test_the_order_of_sums_cannot_turn_a_zero_kernel_into_noise(rng, monkeypatch):
+    def reordered(method, change):
+        original = getattr(CpuEngine, method)
+        monkeypatch.setattr(CpuEngine, method, lambda *arguments: change(original(*arguments)))
+
+    nudge = np.array([1, 1 + 1e-15])[:, None]
+    reordered("prepare", lambda block: block._replace(own_totals=block.own_totals * nudge))
+    reordered("compare", lambda totals: totals * nudge[..., None])
+    kernel = dk.ConvKernel(dk.architectures.cntk(2), frozen=1, frozen_readout=True, normalize=True)
+    matrices = kernel.at_depths([0, 1, 2], rng.random((3, 4, 4, 2)))
+    assert not matrices[:2].any()
+    np.testing.assert_allclose(matrices[2].diagonal(), 1)
 
 
 @pytest.mark.parametrize(

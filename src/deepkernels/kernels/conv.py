@@ -104,12 +104,14 @@ class ConvKernel(DeepKernel):
             return CudaEngine(plan, least, shape, threads, needs_diagonal)
         return CpuEngine(plan, plan if needs_diagonal else least, shape, threads)
 
-    def _values(self, totals: Array, plan: Plan) -> Array:
+    def _values(self, totals: Array, plan: Plan, depths: list[int]) -> Array:
         """Return the kernel, for images with a peak of one, from the sums of both streams."""
         check_no_overflow(totals)
         nngp, ntk = totals[:, 0], totals[:, 1]
-        values = ntk - nngp if self.frozen_readout and self.kind == "ntk" else ntk
-        return (values.T * plan.readout_scales).T
+        if not (self.frozen_readout and self.kind == "ntk"):
+            return (ntk.T * plan.readout_scales).T
+        # With nothing trained, the streams are equal, but a GPU adds each up in its own order.
+        return ((ntk - nngp).T * plan.readout_scales * (np.array(depths) > self.frozen)).T
 
     def _matrices(self, depths: list[int], X: Array, Y: Array) -> Array:
         engine = self._engine(depths, X, self.normalize)
@@ -119,7 +121,7 @@ class ConvKernel(DeepKernel):
             block = engine.prepare(images)
             if not self.normalize:
                 return block, np.tile(peaks(images), (len(depths), 1))
-            own = self._values(block.own_totals, engine.plan)
+            own = self._values(block.own_totals, engine.plan, depths)
             return block, reciprocal(np.sqrt(np.maximum(own, 0)))
 
         pairs = len(X) * (len(X) + 1) / 2 if Y is X else len(X) * len(Y)
@@ -131,7 +133,7 @@ class ConvKernel(DeepKernel):
                         continue
                     on_diagonal = Y is X and across == down
                     columns, column_scales = prepared if on_diagonal else prepare(Y[across])
-                    tile = self._values(engine.compare(rows, columns, advance), engine.plan)
+                    tile = self._values(engine.compare(rows, columns, advance), engine.plan, depths)
                     with np.errstate(over="ignore", invalid="ignore"):
                         tile = tile * row_scales[:, :, None] * column_scales[:, None, :]
                     check_no_overflow(tile)
@@ -146,7 +148,7 @@ class ConvKernel(DeepKernel):
         engine = self._engine([depth], X, needs_diagonal=True)
         parts = each(blocks(len(X), engine.block_size), "Computing the diagonal")
         totals = np.concatenate([engine.prepare(X[part]).own_totals for part in parts], axis=-1)
-        own = np.maximum(self._values(totals, engine.plan)[0], 0)
+        own = np.maximum(self._values(totals, engine.plan, [depth])[0], 0)
         with np.errstate(over="ignore"):
             diagonal = (own > 0).astype(float) if self.normalize else own * peaks(X) * peaks(X)
         check_no_overflow(diagonal)
