@@ -125,11 +125,9 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch, sav
     ids=["9 layers", "5 layers"],
 )
 def test_the_supervised_presets_take_a_step(architecture):
-    model = dk.CKNClassifier(
-        architecture, max_epochs=1, regularization=0.01, learning_rate=0.01, refit=False
-    )
+    model = dk.CKNClassifier(architecture, max_epochs=1, regularization=0.01, refit=False)
     objectives = model.fit(*stripes(10, 32)).history_[:, 0]
-    assert objectives[1] < objectives[0]
+    assert objectives[1] < objectives[0] * (1 - 1e-5)  # Rounding alone moves it by 1e-7 or so.
 
 
 @pytest.mark.slow
