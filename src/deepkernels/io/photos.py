@@ -54,9 +54,11 @@ class Photo:
     def _is_deep_colour(self) -> bool:
         return self.pixels.dtype != np.uint8 and self.pixels.shape[2] > 1
 
+    def _has_alpha(self) -> bool:
+        return self.pixels.shape[2] % 2 == 0
+
     def _is_transparent(self) -> bool:
-        has_alpha = self.pixels.shape[2] % 2 == 0
-        return has_alpha and bool(to_unit_range(self.pixels[..., -1].min()) < 1)
+        return self._has_alpha() and bool(to_unit_range(self.pixels[..., -1].min()) < 1)
 
     def _as_pil(self) -> Image.Image:
         image = Image.fromarray(self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels)
@@ -80,7 +82,7 @@ class Photo:
         if self.pixels.dtype == np.uint16 and name not in ("PNG", "TIFF"):
             warn(f"{path} has 8 bits where the image has 16; .png and .tif keep them all.")
             photo = self.with_pixels((self.pixels >> 8).astype(np.uint8))
-        if name in _WITHOUT_ALPHA and self.pixels.shape[2] % 2 == 0:
+        if name in _WITHOUT_ALPHA and self._has_alpha():
             photo = photo.with_pixels(photo.pixels[..., :-1])
         with replacing(path) as draft:
             if photo._is_deep_colour():
@@ -90,12 +92,11 @@ class Photo:
             photo._as_pil().save(draft, name, icc_profile=self.profile, **settings)
 
     def _encoded_deep(self, name: str) -> bytes:
-        channels = self.pixels.shape[2]
         if name == "TIFF":
             return _codecs().tiff_encode(
                 self.pixels,
-                photometric="rgb" if channels > 2 else "minisblack",
-                extrasample=None if channels % 2 else "unassalpha",
+                photometric="rgb" if self.pixels.shape[2] > 2 else "minisblack",
+                extrasample="unassalpha" if self._has_alpha() else None,
                 iccprofile=self.profile,
             )
         if self.profile:

@@ -40,7 +40,7 @@ class _InverseRoot(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, matrix: Tensor, ridge: float) -> Tensor:
-        # A GPU takes several times as long over a small matrix.
+        # A small matrix is not worth the many launches of a GPU's solver.
         place = matrix.cpu() if len(matrix) <= _MOST_ROWS_FOR_CPU else matrix
         values, vectors = (part.to(matrix.device) for part in torch.linalg.eigh(place))
         roots = (values.clamp_min(0) + ridge).sqrt()

@@ -99,7 +99,6 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
     ranked = [(trials[index], weights[index]) for index in np.argsort(-weights, kind="stable")]
     # A linear kernel knows nothing of the distance to the data, so it never sets the spread.
     leader = next(trial for trial, _ in ranked if trial.member.kernel.depth)
-    support = rows[:exact].copy()
     if is_large:
         machine.note_nystrom(count)
         best = [
@@ -109,6 +108,8 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
         support, fits = large.refit(best, leader.member, rows, problem, exact, first)
         trials = [_Trial(member, held_out, leader.deviations) for member, held_out in fits]
         weights, judged = weighed(trials, first)
+    else:
+        support = rows.copy()
     kept = weights >= _LEAST_WEIGHT
     trials, weights = list(compress(trials, kept)), weights[kept] / weights[kept].sum()
     view, kernel, alpha = leader.member.view, leader.member.kernel, leader.member.alpha

@@ -1,7 +1,7 @@
 """An image as one vector: its regions, their descriptors, and a VLAD for each descriptor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,27 +30,26 @@ class Sampling:
         """Return patches to learn from, out of a random few of the readable images."""
         generator, found, failures = np.random.default_rng(seed), [], Failures()
         wanted = min(len(sources), vlad.IMAGES_TO_LEARN_FROM)
-        count, order = (
-            math.ceil(_PATCHES_TO_LEARN_FROM / wanted),
-            generator.permutation(len(sources)),
-        )
-        waiting = iter(order)
-        for _ in each(range(wanted), "Sampling patches"):
-            for index in waiting:
-                try:
-                    image = regions.read_scaled(sources[index], self.side)
-                except InputError as error:
-                    failures[index] = str(error)
-                    continue
-                if self.regions is None:
-                    found.append(regions.grid_patches(image, count, generator))
-                else:
-                    blobs = regions.hessian_affine(image, self.regions, torch_device(device))
-                    found.append(generator.permutation(blobs.patches)[:count].copy())
-                break
+        count = math.ceil(_PATCHES_TO_LEARN_FROM / wanted)
+        images = self._readable(sources, generator.permutation(len(sources)), failures)
+        for _, image in zip(each(range(wanted), "Sampling patches"), images, strict=False):
+            if self.regions is None:
+                found.append(regions.grid_patches(image, count, generator))
+            else:
+                blobs = regions.hessian_affine(image, self.regions, torch_device(device))
+                found.append(generator.permutation(blobs.patches)[:count].copy())
         if not found:
             raise none_readable(failures)
         return np.concatenate(found)
+
+    def _readable(
+        self, sources: Sequence[Source], order: Array, failures: Failures
+    ) -> Iterator[Array]:
+        for index in order:
+            try:
+                yield regions.read_scaled(sources[index], self.side)
+            except InputError as error:
+                failures[index] = str(error)
 
 
 @dataclass(frozen=True)
