@@ -18,12 +18,12 @@ from harness import Record, best_time, parser, show, timed
 from kornia import color, feature
 
 import deepkernels as dk
-from deepkernels.images.retrieval import regions, vlad
-from deepkernels.images.retrieval.encoder import Sampling
-from deepkernels.io.folders import image_files
-from deepkernels.io.images import read_image
+from deepkernels.image_io.folders import image_files
+from deepkernels.image_io.images import read_image
 from deepkernels.metrics import average_precision
 from deepkernels.networks.network import as_maps
+from deepkernels.retrieval import regions, vlad
+from deepkernels.retrieval.encoder import Sampling
 from deepkernels.runtime.threads import serial_blas
 
 CPU = torch.device("cpu")

@@ -13,9 +13,9 @@ from matplotlib import cbook
 from PIL import Image, ImageDraw
 
 import deepkernels as dk
-from deepkernels.images.super_resolution.bicubic import resize
-from deepkernels.io.folders import image_files
+from deepkernels.image_io.folders import image_files
 from deepkernels.metrics import psnr
+from deepkernels.super_resolution.bicubic import resize
 
 
 def luminance(path):

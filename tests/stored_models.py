@@ -15,12 +15,11 @@ import pandas as pd
 from samples import customers, stripes, tiny_backbone, write_folder
 
 import deepkernels as dk
-from deepkernels.cli import inputs
-from deepkernels.cli.fit import fit_table
+from deepkernels.cli import inputs, table_models
 from deepkernels.images import from_scratch
-from deepkernels.images.retrieval import descriptor
-from deepkernels.io.container import FORMAT_VERSION
-from deepkernels.io.tables import ReadOptions
+from deepkernels.retrieval import descriptor
+from deepkernels.storage.migrations import FORMAT_VERSION
+from deepkernels.table_io.reader import ReadOptions
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NETWORK = dk.architectures.ckn([3, 4], [3, 1], [2**0.5, 2])
@@ -61,7 +60,7 @@ def fitted_models(folder):
     raw = inputs.read_data(folder / "table.csv", ReadOptions(), "plan")
     yield (
         "table-command",
-        fit_table(inputs.training_table(raw, "plan", None, None, None, False), {})[0],
+        table_models.fit(inputs.training_table(raw, "plan", None, None, None, False), {})[0],
     )
     yield "table-paper", dk.NTKClassifier(search="paper").fit(X, table["plan"])
     yield "table-regressor", dk.NTKRegressor(missing_values=[-9]).fit(X, table["spend"])

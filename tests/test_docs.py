@@ -13,12 +13,11 @@ import deepkernels as dk
 from deepkernels.cli import app
 
 ROOT = Path(__file__).parent.parent
+EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 PAGES = [
-    ROOT / "README.md",
-    *(
-        ROOT / "docs" / f"{name}.md"
-        for name in ("tables", "images", "super-resolution", "retrieval", "kernels", "scale")
-    ),
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if EXAMPLE.search(page.read_text())
 ]
 
 
@@ -27,8 +26,7 @@ def test_examples_run(page, run, tmp_path):
     customers().to_csv(tmp_path / "customers.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
     Image.fromarray(stripes()[0][0]).save(tmp_path / "photo.jpg")
-    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL), {}
-    assert blocks
+    blocks, names = EXAMPLE.findall(page.read_text()), {}
     for language, code in blocks:
         if language == "python":
             exec(code, names)

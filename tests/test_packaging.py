@@ -21,7 +21,7 @@ def test_a_wheel_fits_and_predicts_in_a_clean_environment(tmp_path):
     call(sys.executable, "-m", "venv", "env")
     call("env/bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
     assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/py.typed"))
-    assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/images/super_resolution/t91.dk"))
+    assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/super_resolution/t91.dk"))
     customers().to_csv(tmp_path / "table.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
     for data, count in ("table.csv", 60), ("photos", 24):

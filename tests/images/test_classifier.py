@@ -4,7 +4,8 @@ from PIL import Image
 from samples import stripes, write_folder
 
 import deepkernels as dk
-from deepkernels.images import from_scratch, sizing
+from deepkernels.image_io import sizing
+from deepkernels.images import from_scratch
 
 METHODS = pytest.mark.parametrize("method", ["exact", "ckn"])
 

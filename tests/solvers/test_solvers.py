@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 import deepkernels as dk
 from deepkernels.solvers import ridge
 from deepkernels.solvers.calibration import calibrate
-from deepkernels.solvers.conformal import Errors
+from deepkernels.solvers.conformal import HeldOutErrors
 from deepkernels.solvers.nystrom import fit_nystrom
 from deepkernels.solvers.problem import Problem, merge_identical
 from deepkernels.solvers.stacking import stack
@@ -138,7 +138,7 @@ def test_stacking_weighs_by_inverse_error(rng):
 
 
 def test_the_conformal_quantile_has_the_finite_sample_correction():
-    errors = Errors(np.arange(1.0, 20)[:, None], np.ones(19), 19)
+    errors = HeldOutErrors(np.arange(1.0, 20)[:, None], np.ones(19), 19)
     assert errors.quantile(0.88) == 18
     with pytest.raises(dk.InputError, match="needs 99 distinct training rows"):
         errors.quantile(0.99)

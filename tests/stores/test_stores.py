@@ -36,7 +36,7 @@ def tile_files(path):
 def test_zarr_reads_the_whole_matrix(X, path, tmp_path):
     dk.store_gram(KERNEL, X, path=path)
     np.testing.assert_allclose(zarr.open_array(path)[:], KERNEL(X))
-    assert zarr.open_array(path).attrs["deepkernels"]["kernel"]["depth"] == 2
+    assert zarr.open_array(path).attrs["deepkernels"]["kernel"]["fields"]["depth"] == 2
     np.testing.assert_allclose(
         dk.store_gram(KERNEL, X, X[:40], path=tmp_path / "cross")[:], KERNEL(X, X[:40])
     )

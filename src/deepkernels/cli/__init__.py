@@ -19,6 +19,7 @@ from deepkernels.cli import (
     upscale,
 )
 from deepkernels.cli.console import say
+from deepkernels.cli.flag_groups import with_flag_groups
 from deepkernels.runtime.errors import DataWarning, InputError, MissingExtraError
 
 app = typer.Typer(
@@ -39,7 +40,7 @@ for command in (
     upscale.upscale,
     train_upscaler.train_upscaler,
 ):
-    app.command()(command)
+    app.command()(with_flag_groups(command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -7,10 +7,12 @@ from typing import Annotated
 from typer import Argument, Option, echo
 
 from deepkernels.cli import options
+from deepkernels.cli.reading import ReadingFlags
 from deepkernels.runtime.errors import InputError
 
 
 def compare(
+    *,
     data: Annotated[Path, Argument(metavar="DATA", help="A table.")],
     target: options.Target = None,
     report: Annotated[
@@ -33,27 +35,21 @@ def compare(
     drop: options.Drop = None,
     missing: options.Missing = None,
     keep_case: options.KeepCase = False,
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
+    reading_flags: ReadingFlags,
     quiet: options.Quiet = False,
 ) -> None:
     """Cross-validate the NTK against the usual models on a table."""
     from deepkernels.cli import inputs
     from deepkernels.comparison import validation
-    from deepkernels.io.cells import category_key
-    from deepkernels.io.files import about, check_writable
-    from deepkernels.io.tables import ReadOptions
+    from deepkernels.runtime.files import about, check_writable
     from deepkernels.runtime.progress import note, showing
+    from deepkernels.table_io.cells import category_key
     from deepkernels.tables.files import find_column
 
     if report is not None:  # Find out now, not after the work, whether it can be written.
         check_writable(report, data)
         import_module("deepkernels.comparison.report")
-    reading = ReadOptions(sheet, separator, encoding, header, decimal, date_order)
+    reading = reading_flags.options()
     with about(data), showing(not quiet):
         if (table := inputs.read_data(data, reading, target)) is None:
             raise InputError("It is a folder, and compare takes a table.")

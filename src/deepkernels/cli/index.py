@@ -35,8 +35,8 @@ def index(
     """Index a folder for `search`. Run it again to add new files and drop deleted ones."""
     import deepkernels as dk
     from deepkernels.cli.inputs import load_as
-    from deepkernels.io.files import check_writable
-    from deepkernels.io.folders import image_files
+    from deepkernels.image_io.folders import image_files
+    from deepkernels.runtime.files import check_writable
 
     check_writable(output)
     paths = image_files(folder.resolve() if folder.is_dir() else folder)

@@ -4,17 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from deepkernels.images.classifier import ImageClassifier
-from deepkernels.io import folders
-from deepkernels.io.files import about
-from deepkernels.io.tables import RawTable, ReadOptions, named_by_position, read_raw
-from deepkernels.persistence import load
-from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.files import about
 from deepkernels.runtime.progress import note
+from deepkernels.storage.models import load
+from deepkernels.table_io.reader import RawTable, ReadOptions, named_by_position, read_raw
 from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 from deepkernels.tables.files import Source, find_column, read_target
 
@@ -51,20 +48,6 @@ def training_table(
     y, task, form = read_target(table, name, task, missing or (), keep_case=keep_case)
     X = table.typed({}, [column for column in columns if column not in left_out]).loc[y.index]
     return Training(X, y, task, Source(columns, name, form))
-
-
-def labelled_images(
-    path: Path, table: RawTable | None, target: str | None, multilabel: bool = False
-) -> folders.Labelled:
-    if table is None:
-        return folders.labelled_by_folder(path)
-    return folders.labelled_by_table(
-        table.cells, path, target and find_column(table, target), multilabel
-    )
-
-
-def label_matrix(labels: list[set[str]], names: list[str]) -> Array:
-    return np.array([[name in row for name in names] for row in labels], int)
 
 
 def load_as(path: Path, kinds: type | tuple[type, ...], command: str) -> Any:
@@ -104,13 +87,3 @@ def table_for(model: Any, path: Path, options: ReadOptions) -> tuple[RawTable, p
     return table, frame if model.encoder_.is_named else frame.set_axis(
         range(frame.shape[1]), axis=1
     )
-
-
-def image_probabilities(model: Any, paths: list[Path]) -> tuple[Array, dict[int, str]]:
-    """Return the probabilities of the readable images, and why the others cannot be read."""
-    scores, failures = model._readable_scores(paths)
-    return model.calibration_.probabilities(scores), failures
-
-
-def label_names(model: Any) -> list[str]:
-    return getattr(model, "label_names_", None) or [str(label) for label in model.classes_]

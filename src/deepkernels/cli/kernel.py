@@ -8,14 +8,16 @@ from typer import Argument, Option
 
 from deepkernels.cli import options
 from deepkernels.cli.console import show
+from deepkernels.cli.reading import ReadingFlags
 from deepkernels.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from deepkernels.io.tables import ReadOptions
     from deepkernels.runtime.arrays import Array
+    from deepkernels.table_io.reader import ReadOptions
 
 
 def kernel(
+    *,
     data: Annotated[
         Path,
         Argument(
@@ -52,16 +54,10 @@ def kernel(
     drop: options.Drop = None,
     size: options.Size = None,
     device: options.Device = "cpu",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
+    reading_flags: ReadingFlags,
     quiet: options.Quiet = False,
 ) -> None:
     """Write a kernel matrix to a Zarr store. Run it again to resume."""
-    from deepkernels.io.tables import ReadOptions
     from deepkernels.runtime.progress import showing
     from deepkernels.stores.layout import import_zarr
     from deepkernels.stores.writing import store_gram
@@ -76,7 +72,7 @@ def kernel(
         elif data.suffix == ".npy":
             samples = [_array(path) for path in paths]
         else:
-            reading = ReadOptions(sheet, separator, encoding, header, decimal, date_order)
+            reading = reading_flags.options()
             samples = _tables(paths, reading, drop or [])
         name = architecture or ("dense3" if samples[0].ndim == 2 else "cntk5")
         chosen = _kernel(name, device, {"kind": kind, "frozen": frozen, "normalize": normalize})
@@ -109,7 +105,7 @@ def _kernel(name: str, device: str, arguments: dict[str, Any]) -> Any:
 def _array(path: Path) -> "Array":
     import numpy as np
 
-    from deepkernels.io.files import existing_file
+    from deepkernels.runtime.files import existing_file
 
     file = existing_file(path)
     try:
@@ -120,8 +116,8 @@ def _array(path: Path) -> "Array":
 
 def _images(folders: list[Path], size: int | None) -> list["Array"]:
     """Read each folder's images in the order of their sorted paths."""
-    from deepkernels.images import sizing
-    from deepkernels.io.folders import image_files
+    from deepkernels.image_io import sizing
+    from deepkernels.image_io.folders import image_files
     from deepkernels.runtime.progress import note
 
     files = [image_files(folder) for folder in folders]
@@ -143,9 +139,9 @@ def _tables(paths: list[Path], reading: "ReadOptions", drop: list[str]) -> list[
     """Return tables of numbers as they are, and others encoded as the first one teaches."""
     import numpy as np
 
-    from deepkernels.io.files import about
-    from deepkernels.io.tables import named_by_position, read_raw
+    from deepkernels.runtime.files import about
     from deepkernels.runtime.progress import note
+    from deepkernels.table_io.reader import named_by_position, read_raw
     from deepkernels.tables.encoding import fit_encoder
     from deepkernels.tables.files import find_column
     from deepkernels.tables.views import fit_view

@@ -46,28 +46,3 @@ MovedBackbone = Annotated[
         "--backbone", metavar="FOLDER", help="Where the model's backbone is now, if it has moved."
     ),
 ]
-
-Sheet = Annotated[
-    str | None, Option("--sheet", metavar="NAME", help="Reading: a spreadsheet's sheet.")
-]
-Separator = Annotated[
-    str | None,
-    Option("--separator", metavar="CHARACTER", help="Reading: a character, tab or space."),
-]
-Encoding = Annotated[
-    str | None, Option("--encoding", metavar="NAME", help="Reading: an encoding, such as cp1250.")
-]
-Header = Annotated[
-    bool | None,
-    Option(
-        "--header/--no-header",
-        show_default=False,
-        help="Reading: whether the first row holds names.",
-    ),
-]
-Decimal = Annotated[
-    str | None, Option("--decimal", metavar="MARK", help="Reading: the decimal mark, . or ,")
-]
-DateOrder = Annotated[
-    str | None, Option("--date-order", metavar="ORDER", help="Reading: dmy or mdy.")
-]

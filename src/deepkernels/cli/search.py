@@ -22,9 +22,9 @@ def search(
     """List the indexed images most like a query: rank, score and path, between tabs."""
     import deepkernels as dk
     from deepkernels.cli.inputs import load_as
-    from deepkernels.images.retrieval.sheet import draw_sheet
-    from deepkernels.io.files import check_writable
-    from deepkernels.io.photos import format_of
+    from deepkernels.image_io.photos import format_of
+    from deepkernels.retrieval.sheet import draw_sheet
+    from deepkernels.runtime.files import check_writable
 
     model = load_as(index, dk.ImageIndex, "index").set_params(device=device)
     if sheet is not None:

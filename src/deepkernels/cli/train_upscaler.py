@@ -29,8 +29,8 @@ def train_upscaler(
 ) -> None:
     """Train a model for `upscale` on your own images. Run it again to resume."""
     import deepkernels as dk
-    from deepkernels.io.files import check_writable
-    from deepkernels.io.folders import image_files
+    from deepkernels.image_io.folders import image_files
+    from deepkernels.runtime.files import check_writable
 
     check_choice("--architecture", architecture, ("default", "paper"))
     if fine_tune and architecture != "default":

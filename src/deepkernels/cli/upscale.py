@@ -30,8 +30,8 @@ def upscale(
     """Enlarge an image two, three or four times."""
     import deepkernels as dk
     from deepkernels.cli.inputs import load_as
-    from deepkernels.io.files import check_writable
-    from deepkernels.io.photos import read_photo
+    from deepkernels.image_io.photos import read_photo
+    from deepkernels.runtime.files import check_writable
 
     check_writable(output, image, model or image)
     photo = read_photo(image)

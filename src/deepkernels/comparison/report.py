@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.stats import norm
 
 from deepkernels.comparison.validation import NTK, Comparison
-from deepkernels.io.files import PathLike, replacing
 from deepkernels.runtime.errors import needs_extra
+from deepkernels.runtime.files import PathLike, replacing
 
 with needs_extra("plot", "A report"):
     import matplotlib

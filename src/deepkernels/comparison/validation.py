@@ -13,9 +13,9 @@ from sklearn.base import clone
 
 from deepkernels.comparison import baselines
 from deepkernels.estimators.targets import label_problem, value_problem
-from deepkernels.io.files import PathLike
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, check_choice, check_integer
+from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import each, showing
 from deepkernels.tables.encoding import as_frame
 from deepkernels.tables.estimators import NTKClassifier, NTKRegressor

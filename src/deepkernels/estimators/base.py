@@ -12,7 +12,7 @@ from deepkernels.estimators import targets
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.calibration import calibrate
-from deepkernels.solvers.conformal import Errors
+from deepkernels.solvers.conformal import HeldOutErrors
 from deepkernels.solvers.problem import Merged, Problem
 
 
@@ -98,7 +98,7 @@ class IntervalRegressor(RegressorMixin, Scorer):
         samples, position = held_out_samples(merged, rows)
         judged, predicted = problem.subset(samples), held_out[position]
         ratios = (judged.targets - predicted) / deviations[position, None]
-        self.errors_ = Errors(ratios, judged.weights, len(rows))
+        self.errors_ = HeldOutErrors(ratios, judged.weights, len(rows))
         self.held_out_score_ = (
             float(r2_score(judged.targets, predicted, sample_weight=judged.weights))
             if len(samples) > 1

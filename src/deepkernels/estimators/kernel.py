@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from deepkernels.estimators import machine
 from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassifier
-from deepkernels.estimators.machine import Machine, Spread
+from deepkernels.estimators.machine import Machine, PredictiveDeviation
 from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array, as_images
@@ -186,7 +186,7 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
             self.spread_ = None
             if self.solver == "ridge":
                 support = self.machine_.samples, weights[fit.support]
-                self.spread_ = Spread(self.kernel_, *support, fit.regularization)
+                self.spread_ = PredictiveDeviation(self.kernel_, *support, fit.regularization)
             if self.solver_ == "ridge":
                 deviations = machine.held_out_deviations(fit, weights)
             else:

@@ -39,7 +39,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Spread:
+class PredictiveDeviation:
     """How a prediction's deviation grows away from the samples, up to a constant factor."""
 
     kernel: Any
@@ -118,6 +118,6 @@ def looking_up(read: Callable[[Any], Array]) -> Callable[..., Array]:
 
 
 def held_out_deviations(fit: Fit, weights: Array) -> Array:
-    """Return `Spread.deviations` for the held-out rows of an exact ridge fit."""
+    """Return `PredictiveDeviation.deviations` for the held-out rows of an exact ridge fit."""
     assert fit.leverage is not None
     return np.sqrt(ridge.held_out_variances(fit.leverage, weights, fit.regularization))

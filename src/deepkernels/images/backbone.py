@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from deepkernels.image_io.images import Source
+from deepkernels.image_io.sizing import Failures, read_all
 from deepkernels.images import feature_cache
-from deepkernels.images.sizing import Failures, read_all
-from deepkernels.io.images import Source
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError, check_choice, needs_extra
 from deepkernels.runtime.progress import each

@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from deepkernels.architectures import supervised_ckn
 from deepkernels.estimators.base import ScoringClassifier
 from deepkernels.estimators.targets import sample_weights, weigh_classes
-from deepkernels.images import from_scratch, pretrained, sizing
+from deepkernels.image_io import sizing
+from deepkernels.image_io.images import Source, as_sources
+from deepkernels.image_io.sizing import Failures
+from deepkernels.images import from_scratch, pretrained
 from deepkernels.images.backbone import SHAPE, Backbone
-from deepkernels.images.sizing import Failures
-from deepkernels.io.files import PathLike
-from deepkernels.io.images import Source, as_sources
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, listed, warn
+from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import each, format_duration, note, showing
 from deepkernels.runtime.threads import thread_count
 from deepkernels.solvers.problem import Problem

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from deepkernels.io.files import replacing
-from deepkernels.io.images import Source, is_path, read_image
+from deepkernels.image_io.images import Source, is_path, read_image
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, warn
+from deepkernels.runtime.files import replacing
 
 _VERSION = "features-1"  # Changes whenever the same image and weights would give other features.
 

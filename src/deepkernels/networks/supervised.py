@@ -12,7 +12,6 @@ from torch import Tensor
 from deepkernels.architectures import Architecture
 from deepkernels.estimators.base import ScoringClassifier
 from deepkernels.estimators.targets import sample_weights, weigh_classes
-from deepkernels.io.files import PathLike
 from deepkernels.networks import anchors, hinge
 from deepkernels.networks.estimator import CKNMixin, seeded
 from deepkernels.networks.network import Filters, Maps, Network, torch_device
@@ -22,6 +21,7 @@ from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import check_integer, check_number
+from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import note, showing
 from deepkernels.runtime.threads import serial_blas
 from deepkernels.solvers.problem import Linear, Problem, merge_identical
@@ -264,12 +264,15 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
     ) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
-        settings = (self.architecture, self.preprocessing, self.regularization, self.learning_rate)
-        return Checkpoint.of(
-            self.checkpoint,
-            (*settings, self.learn_alpha, generator.initial_seed()),
-            [images, problem.targets, problem.weights],
-        )
+        settings = {
+            "architecture": self.architecture,
+            "preprocessing": self.preprocessing,
+            "regularization": self.regularization,
+            "learning_rate": self.learning_rate,
+            "learn_alpha": self.learn_alpha,
+            "seed": generator.initial_seed(),
+        }
+        return Checkpoint.of(self.checkpoint, settings, [images, problem.targets, problem.weights])
 
     def _scores(self, samples: Array) -> Array:
         network, maps = self.filters_.network(torch_device(self.device)), self._maps(samples)

@@ -1,9 +1,8 @@
 """The one training loop: a convex solve for the head, then a pass of gradient steps, in turn."""
 
 import copy
-import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkernels.io import container
-from deepkernels.io.files import PathLike, check_writable
 from deepkernels.networks.network import Network
 from deepkernels.networks.rules import Rule
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.files import PathLike, check_writable
 from deepkernels.runtime.progress import each
+from deepkernels.storage import container, version1
+from deepkernels.storage.encoding import fingerprint
 
 _MOST_ATTEMPTS = 12
 _STEPS_TO_AVERAGE = 10
@@ -56,20 +56,20 @@ class Checkpoint:
 
     path: PathLike
     fingerprint: str
+    version1_fingerprint: str
 
     @classmethod
-    def of(cls, path: PathLike, settings: tuple[Any, ...], data: Iterable[Array]) -> "Checkpoint":
+    def of(cls, path: PathLike, settings: dict[str, Any], data: list[Array]) -> "Checkpoint":
+        """A setting that is new since a release must be left out while it has its old meaning."""
         check_writable(path)
-        digest = hashlib.sha256(repr(settings).encode())
-        for array in data:
-            digest.update(np.ascontiguousarray(array).data)
-        return cls(path, digest.hexdigest())
+        return cls(path, fingerprint(settings, data), version1.fingerprint(settings.values(), data))
 
     def _runs(self) -> dict[str, Any]:
         if not Path(self.path).exists():
             return {}
         content = container.read(self.path)
-        if not isinstance(content, dict) or content.get("fingerprint") != self.fingerprint:
+        found = content.get("fingerprint") if isinstance(content, dict) else None
+        if found not in (self.fingerprint, self.version1_fingerprint):
             raise InputError(
                 f"{self.path} is the checkpoint of other data or settings. Delete it, or name "
                 "another."

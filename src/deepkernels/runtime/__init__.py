@@ -1,1 +1,1 @@
-"""What every layer of the package needs: errors, limits, memory, threads and progress."""
+"""What every layer of the package needs: errors, limits, files, memory, threads and progress."""

@@ -10,7 +10,7 @@ from deepkernels.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
-class Errors:
+class HeldOutErrors:
     """Held-out errors (rows, outputs), each divided by the deviation expected for its row.
 
     Identical rows are one piece of evidence, so `distinct` is the sample's size.

@@ -4,19 +4,20 @@ Each tile is one chunk with a checksum, and a missing one reads as NaN. So a til
 only if it can be read and holds no NaN; no separate record can fall out of step with the data.
 """
 
-import dataclasses
 import hashlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deepkernels.io.files import PathLike
 from deepkernels.kernels.base import DeepKernel
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError, needs_extra
+from deepkernels.runtime.files import PathLike, about
+from deepkernels.storage import migrations, version1
+from deepkernels.storage.encoding import decode, encode
+from deepkernels.storage.objects import build, describe
 
-FORMAT_VERSION = 1
 KEY = "deepkernels"
 _NOT_PART_OF_THE_VALUES = ("n_jobs", "progress", "device")
 _DIFFERENCES = {"kernel": "another kernel", "rows": "other data", "columns": "other data"}
@@ -28,15 +29,16 @@ def import_zarr() -> Any:
     return zarr
 
 
-def _as_json(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"type": type(value).__name__} | {k: _as_json(v) for k, v in fields.items()}
-    if isinstance(value, tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, type | np.dtype):
-        return np.dtype(value).name
-    return value.item() if isinstance(value, np.generic) else value
+def _identity(kernel: Any) -> Any:
+    """Return the JSON of whatever decides a kernel's values."""
+    return encode(describe(kernel).without(*_NOT_PART_OF_THE_VALUES), {})
+
+
+def _stored_kernel(attributes: dict[str, Any]) -> Any:
+    version, kernel = attributes["version"], attributes["kernel"]
+    migrations.check_version(version)
+    tree = version1.kernel_tree(kernel) if version == 1 else decode(kernel, {})
+    return build(migrations.upgraded(tree, version))
 
 
 def _fingerprint(samples: Array) -> str:
@@ -54,15 +56,10 @@ def check_kernel(kernel: object) -> None:
 
 def provenance(kernel: Any, X: Array, Y: Array) -> dict[str, Any]:
     check_kernel(kernel)
-    arguments = {
-        name: _as_json(value)
-        for name, value in kernel.get_params(deep=False).items()
-        if name not in _NOT_PART_OF_THE_VALUES
-    }
     rows = _fingerprint(X)
     return {
-        "version": FORMAT_VERSION,
-        "kernel": {"type": type(kernel).__name__, **arguments},
+        "version": migrations.FORMAT_VERSION,
+        "kernel": _identity(kernel),
         "rows": rows,
         "columns": rows if Y is X else _fingerprint(Y),
     }
@@ -83,8 +80,11 @@ def check_provenance(array: Any, expected: dict[str, Any], name: object) -> None
     found = array.attrs.get(KEY)
     if not isinstance(found, dict):
         raise InputError(f"{name} is a Zarr array, but not a Gram store. Choose another path.")
-    if found.get("version") != FORMAT_VERSION:
-        raise InputError(f"{name} is from a newer release. Upgrade deepkernels.")
+    with about(str(name)):
+        try:
+            found = found | {"kernel": _identity(_stored_kernel(found))}
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"Its attributes are damaged ({error!r}).") from error
     for key, difference in _DIFFERENCES.items():
         if found.get(key) != expected[key]:
             raise InputError(

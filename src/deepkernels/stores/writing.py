@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from deepkernels.io.files import PathLike
 from deepkernels.kernels.base import DeepKernel
 from deepkernels.runtime import memory
+from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import note, showing, tracking
 from deepkernels.stores import layout
 from deepkernels.stores.tiles import Job

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from deepkernels.io.cells import category_key
-from deepkernels.io.columns import Format, native_kind, read_columns
-from deepkernels.io.tables import formats_of, match_names
 from deepkernels.runtime import limits, memory
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, counted, listed, warn
+from deepkernels.table_io.cells import category_key
+from deepkernels.table_io.columns import Format, native_kind, read_columns
+from deepkernels.table_io.reader import formats_of, match_names
 from deepkernels.tables.roles import IGNORED, role_of
 from deepkernels.tables.views import Layout
 

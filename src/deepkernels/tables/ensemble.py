@@ -12,7 +12,7 @@ from itertools import compress
 import numpy as np
 
 from deepkernels.estimators import machine
-from deepkernels.estimators.machine import Spread
+from deepkernels.estimators.machine import PredictiveDeviation
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.progress import each, tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
@@ -69,7 +69,7 @@ class Trained:
     rows: Array
     held_out: Array
     leader: View
-    spread: Spread
+    spread: PredictiveDeviation
     deviations: Array | None
 
 
@@ -119,7 +119,7 @@ def train(rows: Array, layout: Layout, problem: Problem, weigh: Weigh) -> Traine
         judged,
         np.tensordot(weights, [trial.held_out for trial in trials], 1),
         view,
-        Spread(kernel, view(rows[:tuned]), problem.weights[:tuned], alpha),
+        PredictiveDeviation(kernel, view(rows[:tuned]), problem.weights[:tuned], alpha),
         leader.deviations if tunes_on_all else None,
     )
 

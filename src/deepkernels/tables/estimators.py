@@ -16,7 +16,7 @@ from deepkernels.runtime.arrays import Array, as_numbers
 from deepkernels.runtime.errors import InputError, check_choice, warn
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.problem import Merged, Problem, merge_identical
-from deepkernels.tables import ensemble, paper, scoring, suspicions
+from deepkernels.tables import data_checks, ensemble, paper, scoring
 from deepkernels.tables.encoding import as_frame, fit_encoder
 from deepkernels.tables.views import View, fit_view
 
@@ -63,8 +63,8 @@ class _TableEstimator(Scorer):
         }
         if problem.task == "values":
             numbers["the target"] = problem.targets[:, 0]
-        suspicions.warn_of_gap_codes(numbers)
-        suspicions.warn_of_leaks(self.encoder_, clean, problem)
+        data_checks.warn_of_gap_codes(numbers)
+        data_checks.warn_of_leaks(self.encoder_, clean, problem)
         return self.encoder_.encode(clean), problem
 
     def _train(self, rows: Array, merged: Merged) -> ensemble.Trained:

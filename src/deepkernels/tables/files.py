@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepkernels.io.cells import GAPS_AMONG_NUMBERS, as_text, category_key, name_key
-from deepkernels.io.columns import Cells, Format
-from deepkernels.io.tables import RawTable, formats_of, match_names
 from deepkernels.runtime.errors import InputError, check_choice, counted, listed, warn
+from deepkernels.table_io.cells import GAPS_AMONG_NUMBERS, as_text, category_key, name_key
+from deepkernels.table_io.columns import Cells, Format
+from deepkernels.table_io.reader import RawTable, formats_of, match_names
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10

@@ -1,0 +1,34 @@
+from . import architectures as architectures
+from .architectures import Architecture as Architecture
+from .architectures import AveragePool as AveragePool
+from .architectures import Exponential as Exponential
+from .architectures import GaussianPool as GaussianPool
+from .architectures import GlobalPool as GlobalPool
+from .architectures import Layer as Layer
+from .architectures import ReLU as ReLU
+from .comparison.ranking import plot_pairwise as plot_pairwise
+from .comparison.ranking import rank_models as rank_models
+from .comparison.validation import compare as compare
+from .estimators.kernel import KernelClassifier as KernelClassifier
+from .estimators.kernel import KernelRegressor as KernelRegressor
+from .images.classifier import ImageClassifier as ImageClassifier
+from .kernels.conv import ConvKernel as ConvKernel
+from .kernels.dense import DenseKernel as DenseKernel
+from .networks.finite import FiniteNetworkClassifier as FiniteNetworkClassifier
+from .networks.layer import CKNLayer as CKNLayer
+from .networks.supervised import CKNClassifier as CKNClassifier
+from .networks.unsupervised import CKN as CKN
+from .preprocessing.stages import ImagePreprocessor as ImagePreprocessor
+from .retrieval.descriptor import CKNDescriptor as CKNDescriptor
+from .retrieval.index import ImageIndex as ImageIndex
+from .runtime.errors import DataWarning as DataWarning
+from .runtime.errors import InputError as InputError
+from .storage.models import load as load
+from .storage.models import save as save
+from .stores.writing import store_gram as store_gram
+from .super_resolution.resolver import SuperResolver as SuperResolver
+from .table_io.reader import read_table as read_table
+from .tables.estimators import NTKClassifier as NTKClassifier
+from .tables.estimators import NTKRegressor as NTKRegressor
+
+__version__: str

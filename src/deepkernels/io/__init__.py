@@ -1,1 +1,0 @@
-"""Readers and writers of tables, images and model files."""

@@ -1,0 +1,1 @@
+"""What every stored file shares: its types, their encoding, and the upgrade of old versions."""

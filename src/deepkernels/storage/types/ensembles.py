@@ -1,0 +1,11 @@
+"""The table models' members, and their calibration."""
+
+from deepkernels.storage.schema import Stored
+
+TYPES = {
+    "calibration": Stored("solvers.calibration:Calibration"),
+    "view": Stored("tables.views:View"),
+    "member": Stored("tables.members:Member"),
+    "ensemble": Stored("tables.ensemble:Ensemble"),
+    "paper_model": Stored("tables.estimators:PaperModel"),
+}

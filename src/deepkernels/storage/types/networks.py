@@ -1,0 +1,22 @@
+"""Finite networks and their input stages."""
+
+from deepkernels.storage.schema import Stored
+
+TYPES = {
+    "image_preprocessor": Stored(
+        "preprocessing.stages:ImagePreprocessor", fitted="matrix_ mean_ shape_"
+    ),
+    "filters": Stored("networks.network:Filters"),
+    "ckn": Stored(
+        "networks.unsupervised:CKN", fitted="filters_ input_scale_ preprocessor_ sketches_"
+    ),
+    "ckn_classifier": Stored(
+        "networks.supervised:CKNClassifier",
+        fitted="calibration_ classes_ epochs_ filters_ held_out_score_ history_ input_scale_ "
+        "preprocessor_ regularization_ solution_",
+    ),
+    "finite_classifier": Stored(
+        "networks.finite:FiniteNetworkClassifier",
+        fitted="classes_ feature_names_in_ n_features_in_ n_iter_ statistics_ weights_",
+    ),
+}

@@ -1,0 +1,1 @@
+"""Table files in, typed frames out; and results as CSV."""
