@@ -17,6 +17,7 @@ from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.progress import each, tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
 from deepkernels.solvers import nystrom
+from deepkernels.solvers.calibration import Calibration
 from deepkernels.solvers.problem import Problem
 from deepkernels.solvers.ridge import HELD_OUT_ROWS, Posterior
 from deepkernels.tables import large
@@ -56,6 +57,19 @@ class Ensemble:
         parts = each(blocks(len(rows), _ROWS_IN_A_BLOCK), "Predicting")
         return np.concatenate([average(rows[part]) for part in parts])
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each member's share of the weight."""
+        names = (member.name for member in self.members)
+        return dict(zip(names, (self.weights / self.weights.sum()).tolist(), strict=True))
+
+    def similarities(self, rows: Array) -> Array:
+        """Return how alike the members find new rows and each of `self.rows`: (rows, training)."""
+        total = np.zeros((len(rows), len(self.rows)))
+        for member, weight in zip(self.members, self.weights, strict=True):
+            total += weight * member.kernel(member.view(rows), member.view(self.rows))
+        return total
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -71,6 +85,7 @@ class Trained:
     leader: View
     spread: PredictiveDeviation
     deviations: Array | None
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)

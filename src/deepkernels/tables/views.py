@@ -23,10 +23,14 @@ _LEAST_INDICATOR_VARIANCE = 1 / 16  # A rare category is no outlier.
 
 @dataclass(frozen=True)
 class Layout:
-    """For each encoded feature: its group (one category's indicators share one), and its kind."""
+    """For each encoded feature: its group (one category's indicators share one), and its kind.
+
+    The codes of one text column are a group too. `is_text` is None in a table without text.
+    """
 
     groups: Array
     is_indicator: Array
+    is_text: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ def to_unit_size(values: Array, metric: Array) -> Array:
 
 def fit_view(kind: str, rows: Array, layout: Layout, *, unit: bool = True) -> View:
     """Fit a view, whose rows have a mean squared length of one if `unit`."""
+    if layout.is_text is not None:
+        rows = np.where(layout.is_text, 0.0, rows)  # A constant feature gets the scale 0.
     has_values = ~np.isnan(rows).all(axis=0)
     fills = np.nanmedian(np.where(has_values, rows, 0), axis=0)
     filled = np.where(np.isnan(rows), fills, rows)

@@ -4,6 +4,7 @@ from deepkernels.storage.schema import Stored
 
 TYPES = {
     "calibration": Stored("solvers.calibration:Calibration"),
+    "text_features": Stored("tables.text:TextFeatures"),
     "view": Stored("tables.views:View"),
     "member": Stored("tables.members:Member"),
     "ensemble": Stored("tables.ensemble:Ensemble"),
