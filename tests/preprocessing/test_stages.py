@@ -1,5 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import deepkernels as dk
 from deepkernels.preprocessing import patches
@@ -60,3 +63,9 @@ def test_the_gradient_of_a_ramp():
     np.testing.assert_array_equal(
         dk.ImagePreprocessor("gradient").fit_transform([ramp])[0, 2, 2], [3, 2]
     )
+
+
+def test_a_pipeline_can_ask_for_frames(rng):
+    flatten = FunctionTransformer(lambda images: pd.DataFrame(images.reshape(len(images), -1)))
+    pipeline = make_pipeline(dk.ImagePreprocessor("center"), flatten).set_output(transform="pandas")
+    assert pipeline.fit_transform(rng.random((2, 4, 4, 3))).shape == (2, 48)

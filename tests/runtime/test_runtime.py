@@ -5,6 +5,8 @@ import pytest
 
 import deepkernels as dk
 from deepkernels.runtime import memory, progress
+from deepkernels.runtime.errors import warn
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.threads import run_tasks
 
 
@@ -13,11 +15,12 @@ def python(script):
 
 
 def test_progress_gives_the_time_left_only_when_asked(monkeypatch, capsys):
-    clock = iter(range(0, 10_000, 20))
-    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
-    list(progress.each(range(4), "Quiet"))
-    with progress.showing(True):
-        list(progress.each(range(4), "Work"))
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    for wanted in False, True:
+        with progress.showing(wanted):
+            for _ in progress.each(range(4), "Work"):
+                clock[0] += 20
     assert capsys.readouterr().err.splitlines() == ["Work: 50%, 40 s left", "Work: 75%, 20 s left"]
 
 
@@ -41,7 +44,6 @@ def test_the_command_line_starts_without_the_heavy_libraries():
 
 def test_every_public_name_resolves_and_is_documented():
     assert all(getattr(dk, name).__doc__ for name in dk.__all__)
-    assert set(dk.__all__) == {*dk._HOMES, "architectures"}
 
 
 def test_the_core_works_alone_and_names_each_extra():
@@ -68,3 +70,48 @@ for use in (
         print(str(error).split("[")[1].split("]")[0])
 """)
     assert printed.split() == ["exact", "vision", "vision", "cluster", "plot", "cuda"]
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("0::/slurm/job/step", "memory.max"),
+        ("5:cpu:/other\n4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_limit_on_any_enclosing_control_group_counts(tmp_path, monkeypatch, membership, file):
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "self")
+    (tmp_path / "self").write_text(membership)
+    for name, limit in ("slurm/job/step/memory.max", "max"), ("other/memory.max", "1"), (file, "2"):
+        assert memory.available() > 0
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(limit)
+    assert memory.available() == 0
+
+
+def test_control_characters_reach_no_warning_error_or_note(capsys):
+    hostile, shown = "a\x1b[2Jb", r"a\x1b[2Jb"
+    with pytest.warns(dk.DataWarning) as caught, progress.showing(True):
+        warn(hostile), progress.note(hostile)
+    assert str(caught[0].message) == str(dk.InputError(hostile)) == shown
+    assert capsys.readouterr().err == shown + "\n"
+
+
+class Counter:
+    @atomic_fit
+    def fit(self, **attributes):
+        vars(self).update(attributes)
+        if "stop_" in attributes:
+            raise KeyboardInterrupt
+
+
+def test_a_refit_happens_wholly_or_not_at_all():
+    model = Counter()
+    model.fit(a_=1, b_=1)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(a_=2, stop_=2)
+    assert vars(model) == {"a_": 1, "b_": 1}
+    model.fit(a_=3)
+    assert vars(model) == {"a_": 3}

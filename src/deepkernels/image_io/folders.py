@@ -10,12 +10,9 @@ import pandas as pd
 
 from deepkernels.runtime.errors import InputError, counted, listed, warn
 from deepkernels.runtime.files import PathLike
+from deepkernels.runtime.files import is_image_name as is_image_name
 from deepkernels.table_io.cells import as_text, category_key
 
-# HEIC cannot be read, but it is listed so that such photos are named and not silently passed over.
-_SUFFIXES = re.compile(
-    r"\.(jpe?g|jfif|jp2|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])$", re.IGNORECASE
-)
 _LABEL_SEPARATORS = r"[;,|]"
 
 
@@ -26,10 +23,6 @@ class Labelled:
     paths: list[Path]
     labels: list[set[str]]
     is_multilabel: bool = False
-
-
-def is_image_name(name: object) -> bool:
-    return isinstance(name, str) and _SUFFIXES.search(name.strip()) is not None
 
 
 def _is_hidden(name: str) -> bool:

@@ -22,6 +22,7 @@ from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import check_integer, check_number
 from deepkernels.runtime.files import PathLike
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import note, showing
 from deepkernels.runtime.threads import serial_blas
 from deepkernels.solvers.problem import Linear, Problem, merge_identical
@@ -194,6 +195,7 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         self.random_state = random_state
         self.progress = progress
 
+    @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on images (n, height, width, channels) and classes, or a 0/1 matrix of labels."""
         check_integer("max_epochs", self.max_epochs, 0)

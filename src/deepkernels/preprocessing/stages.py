@@ -10,6 +10,7 @@ from deepkernels.preprocessing import patches
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images, blocks
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
+from deepkernels.runtime.fitting import atomic_fit
 
 PATCH_METHODS = ("center_patches", "whiten_patches")
 METHODS = ("raw", "center", "whiten", "zca", "gradient", *PATCH_METHODS)
@@ -18,7 +19,7 @@ _PIXELS_TO_LEARN_FROM = 150_000
 _PIXELS_IN_A_BLOCK = 2**17
 
 
-class ImagePreprocessor(TransformerMixin, BaseEstimator):
+class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     """An input stage for an exact kernel or a CKN: images in, float32 images out.
 
     | Method | Result |
@@ -64,6 +65,7 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
         self.ridge = ridge
         self.keep_mean = keep_mean
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the whitening, if any, from images (n, height, width, channels)."""
         check_choice("method", self.method, METHODS)
@@ -125,6 +127,10 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator):
         parts = blocks(len(images), _PIXELS_IN_A_BLOCK // images[0, ..., 0].size)
         results = [self._apply(images[part]).astype(np.float32, copy=False) for part in parts]
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's setting. Images stay arrays, since a frame has only two axes."""
+        return self
 
     def _apply(self, images: Array) -> Array:
         match self.method:

@@ -6,9 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 
+from deepkernels.runtime.text import printable
+
 
 class InputError(ValueError):
     """Data, a file or an argument cannot be used. The message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DataWarning(UserWarning):
@@ -20,7 +25,7 @@ class MissingExtraError(ImportError):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    warnings.warn(printable(message), DataWarning, stacklevel=3)
 
 
 @contextmanager

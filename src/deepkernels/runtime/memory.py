@@ -12,7 +12,7 @@ from deepkernels.runtime.errors import InputError
 # Fixed, not a share of the machine, so that the same data gives the same model everywhere.
 _DEFAULT_BUDGET = 2 * 10**9
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _NOT_WORTH_CHECKING = 10**7
 
 
@@ -32,12 +32,25 @@ def available() -> int:
     process = psutil.Process()
     used = process.memory_info()
     limits = [psutil.virtual_memory().available]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()) - used.rss)
+    limits += [limit - used.rss for limit in _cgroup_limits()]
     if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(cap - used.vms)
     return max(0, min(limits))
+
+
+def _cgroup_limits() -> list[int]:
+    """Return the limits of this process's control group and of those above it; see cgroups(7)."""
+    limits = []
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # Versions 1 and 2.
+        own = Path(group.lstrip("/"))
+        for level in own, *own.parents:
+            with suppress(OSError, ValueError):  # A container hides some levels; "max" is no limit.
+                limits.append(int((_CGROUPS / controllers / level / name).read_text()))
+    return limits
 
 
 def require(size: float, job: str, way_out: str) -> None:

@@ -1,15 +1,15 @@
 """Progress and notes on standard error, shown only inside `showing(True)`."""
 
+import math
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from deepkernels.runtime.text import printable
 
 Item = TypeVar("Item")
 
@@ -32,7 +32,7 @@ def showing(wanted: bool) -> Iterator[None]:
 def note(text: str) -> None:
     """Say something to a user who asked for progress, unless it is a detail of a larger job."""
     if _shown.get() and not _tracking.get():
-        sys.stderr.write(text + "\n")
+        sys.stderr.write(printable(text) + "\n")
 
 
 @contextmanager
@@ -71,49 +71,34 @@ class _Meter:
     """A bar on a terminal and an occasional line in a log. Short jobs show nothing."""
 
     def __init__(self, description: str, total: float) -> None:
-        self._description, self._total, self._done = description, total, 0.0
+        from rich.console import Console
+        from rich.progress import Progress
+
+        self._bar = Progress(
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            get_time=time.monotonic,
+            speed_estimate_period=math.inf,  # One step can take minutes.
+        )
+        self._bar.add_task(description, total=total)
+        self._task = self._bar.tasks[0]
         self._next_report = time.monotonic() + _QUIET_SECONDS
-        self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
-        self._bar: Progress | None = None
 
     def advance(self, amount: float) -> None:
         with self._lock:
-            self._done += amount
-            now = time.monotonic()
-            # The rate counts from the first step, which may include compiling or loading.
-            start, done_at_start = self._first = self._first or (now, self._done)
-            if now < max(self._next_report, start + _QUIET_SECONDS / 2):
+            task = self._task
+            self._bar.advance(task.id, amount)
+            if (now := time.monotonic()) < self._next_report or not task.time_remaining:
                 return
-            if not done_at_start < self._done < self._total:
-                return
-            share = self._done / self._total
-            seconds = (now - start) * (self._total - self._done) / (self._done - done_at_start)
-            left = f"{format_duration(seconds)} left"
             if sys.stderr.isatty():
-                self._draw(share, left)
+                self._bar.start()
             else:
-                sys.stderr.write(f"{self._description}: {share:.0%}, {left}\n")
+                left = format_duration(task.time_remaining)
+                sys.stderr.write(f"{task.description}: {task.percentage:.0f}%, {left} left\n")
                 self._next_report = now + _SECONDS_BETWEEN_LOG_LINES
 
-    def _draw(self, share: float, left: str) -> None:
-        if self._bar is None:
-            from rich.console import Console
-            from rich.progress import BarColumn, Progress, TaskProgressColumn
-
-            columns = (
-                "{task.description}",
-                BarColumn(),
-                TaskProgressColumn(),
-                "{task.fields[left]}",
-            )
-            self._bar = Progress(
-                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-            )
-            self._bar.add_task(self._description, total=1, left=left)
-            self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=share, left=left)
-
     def close(self) -> None:
-        if self._bar is not None:
+        if self._bar.live.is_started:
             self._bar.stop()

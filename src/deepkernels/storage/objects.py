@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from deepkernels.runtime.errors import InputError, listed, warn
+from deepkernels.runtime.fitting import fitted_attributes
 from deepkernels.storage.schema import Node, map_nodes, map_tree
 from deepkernels.storage.types import TYPES
 
@@ -57,7 +58,7 @@ def _arguments(value: Any, omit_defaults: bool) -> dict[str, Any]:
 
 
 def _fitted(value: Any, name: str) -> dict[str, Any]:
-    present = {key for key in vars(value) if key.endswith("_") and not key.startswith("_")}
+    present = set(fitted_attributes(value))
     declared = TYPES[name].fitted.split()
     if foreign := sorted(present.difference(declared)):
         warn(f"Not saved, since a {type(value).__name__} does not declare them: {listed(foreign)}.")

@@ -14,6 +14,7 @@ with needs_extra("cluster", "A Dask cluster"):
     from distributed import Client, WorkerPlugin, as_completed, get_worker
 
 _LEAST_TILES_IN_FLIGHT = 64  # Not all at once: finished tiles wait in the workers' memory.
+_TILES_A_THREAD = 4
 _SECONDS_TO_CONNECT = 10
 
 
@@ -49,17 +50,18 @@ def compute_tiles(job: Job, tiles: Sequence[Tile], client: Any) -> Iterator[tupl
     name, waiting = f"deepkernels-{secrets.token_hex(8)}", iter(tiles)
     with _connected(client) as cluster:
         cluster.register_plugin(_Delivery(job), name=name)
-        window = max(_LEAST_TILES_IN_FLIGHT, 4 * sum(cluster.nthreads().values()))
         running = as_completed(loop=cluster.loop)
 
-        def submit(count: int) -> None:
-            for tile in islice(waiting, count):
+        def top_up() -> None:
+            threads = sum(cluster.nthreads().values())  # Asked each time: clusters grow and shrink.
+            window = max(_LEAST_TILES_IN_FLIGHT, _TILES_A_THREAD * threads)
+            for tile in islice(waiting, max(0, window - running.count())):
                 running.add(cluster.submit(_compute, name, tile, pure=False))
 
         try:
-            submit(window)
+            top_up()
             for future in running:
-                submit(1)
+                top_up()
                 yield future.result()
         finally:
             with suppress(OSError, RuntimeError):  # The scheduler may be what failed.

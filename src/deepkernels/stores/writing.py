@@ -1,7 +1,6 @@
 """`store_gram`: a kernel matrix written to disk tile by tile, resumably."""
 
 import errno
-import secrets
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from sklearn.base import clone
 
 from deepkernels.kernels.base import DeepKernel
 from deepkernels.runtime import memory
-from deepkernels.runtime.files import PathLike
+from deepkernels.runtime.drafts import draft_folder
+from deepkernels.runtime.files import PathLike, writing_to
 from deepkernels.runtime.progress import note, showing, tracking
 from deepkernels.stores import layout
 from deepkernels.stores.tiles import Job
@@ -63,10 +63,13 @@ def store_gram(
         note(f"{len(missing):,} of {len(tiles):,} tiles to compute.")
         with tracking("Computing tiles", len(missing)) as advance:
             for tile, values in results:
-                array[tile] = values
-                if job.is_mirrored(tile):
-                    array[tile[::-1]] = values.T
+                with writing_to(path):
+                    array[tile] = values
+                    if job.is_mirrored(tile):
+                        array[tile[::-1]] = values.T
                 advance(1)
+    for leftover in Path(path).glob("c/*/*.partial"):  # Zarr's drafts, from a run that was killed.
+        leftover.unlink(missing_ok=True)
     return layout.open_store(path, "r")
 
 
@@ -77,16 +80,16 @@ def _create(path: Path, job: Job, provenance: dict[str, Any]) -> None:
     if (size := 8 * shape[0] * shape[1]) > (free := shutil.disk_usage(path.parent).free):
         sizes = f"{memory.format_size(size)}, and its disk has {memory.format_size(free)} free"
         raise OSError(errno.ENOSPC, f"The matrix needs {sizes}", str(path))
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
-    zarr.create_array(
-        str(draft),
-        shape=shape,
-        chunks=(job.tile_side(),) * 2,
-        dtype="float64",
-        fill_value=np.nan,
-        compressors=zarr.codecs.Crc32cCodec(),
-        attributes={layout.KEY: provenance},
-    )
-    if path.exists():
-        path.rmdir()
-    draft.rename(path)
+    with writing_to(path), draft_folder(path.parent) as folder:
+        zarr.create_array(
+            str(folder / "store"),
+            shape=shape,
+            chunks=(job.tile_side(),) * 2,
+            dtype="float64",
+            fill_value=np.nan,
+            compressors=zarr.codecs.Crc32cCodec(),
+            attributes={layout.KEY: provenance},
+        )
+        if path.exists():
+            path.rmdir()
+        (folder / "store").rename(path)
