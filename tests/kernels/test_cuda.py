@@ -117,7 +117,7 @@ def test_the_order_of_sums_cannot_turn_a_zero_kernel_into_noise(rng, monkeypatch
         monkeypatch.setattr(CpuEngine, method, lambda *arguments: change(original(*arguments)))
 
     nudge = np.array([1, 1 + 1e-15])[:, None]
-    reordered("prepare", lambda block: block._replace(own_totals=block.own_totals * nudge))
+    reordered("prepare", lambda block: block._replace(own=block.own * nudge))
     reordered("compare", lambda totals: totals * nudge[..., None])
     kernel = dk.ConvKernel(dk.architectures.cntk(2), frozen=1, frozen_readout=True, normalize=True)
     matrices = kernel.at_depths([0, 1, 2], rng.random((3, 4, 4, 2)))

@@ -1,5 +1,7 @@
 """The exact kernels of convolutional networks."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -7,13 +9,11 @@ import numpy as np
 from deepkernels.architectures.layers import Architecture, check_architecture
 from deepkernels.kernels.base import DeepKernel, check_no_overflow, mirror_upper_triangle
 from deepkernels.kernels.cpu import CpuEngine
-from deepkernels.kernels.plan import Plan, entry_count, make_plan
-from deepkernels.runtime.arrays import Array, as_images, blocks, peaks, reciprocal
+from deepkernels.kernels.engine import Block, Engine, Request
+from deepkernels.runtime.arrays import Array, as_images, blocks, reciprocal
 from deepkernels.runtime.errors import check_choice
-from deepkernels.runtime.progress import each, tracking
+from deepkernels.runtime.progress import tracking
 from deepkernels.runtime.threads import thread_count
-
-_SECONDS_AN_ENTRY = 8e-10
 
 
 class ConvKernel(DeepKernel):
@@ -84,56 +84,68 @@ class ConvKernel(DeepKernel):
     def _samples(self, values: Any, name: str) -> Array:
         return as_images(values, name)
 
-    def _plan(self, depths: list[int], shape: tuple[int, ...], readout: str) -> Plan:
-        network = Architecture(self.architecture.layers, readout)
-        frozen = self.frozen if self.kind == "ntk" else len(network.layers)
-        return make_plan(network, (shape[0], shape[1]), depths, frozen, self._precision())
+    def _request(self, depths: list[int], shape: tuple[int, ...], needs_diagonal: bool) -> Request:
+        frozen = self.frozen if self.kind == "ntk" else len(self.architecture.layers)
+        return Request(
+            self.architecture,
+            tuple(depths),
+            shape,
+            frozen,
+            self._precision(),
+            needs_diagonal,
+            thread_count(self.n_jobs),
+        )
 
-    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
-        plan = self._plan([self._checked_depth()], shape, self.architecture.readout)
-        return _SECONDS_AN_ENTRY * entry_count(plan, shape[2])
-
-    def _engine(self, depths: list[int], images: Array, needs_diagonal: bool) -> CpuEngine:
-        shape, threads = images.shape[1:], thread_count(self.n_jobs)
-        plan = self._plan(depths, shape, self.architecture.readout)
-        # Deviations need only the tables' diagonals, which is all that `flatten` computes.
-        least = plan if plan.flatten else self._plan(depths, shape, "flatten")
+    def _engine_type(self, request: Request) -> type[Engine]:
         if self.device == "cuda":
             from deepkernels.kernels.cuda import CudaEngine
 
-            return CudaEngine(plan, least, shape, threads, needs_diagonal)
-        return CpuEngine(plan, plan if needs_diagonal else least, shape, threads)
+            return CudaEngine
+        return CpuEngine
 
-    def _values(self, totals: Array, plan: Plan, depths: list[int]) -> Array:
-        """Return the kernel, for images with a peak of one, from the sums of both streams."""
-        check_no_overflow(totals)
-        nngp, ntk = totals[:, 0], totals[:, 1]
+    def _engine(self, depths: list[int], samples: Array, needs_diagonal: bool) -> Engine:
+        request = self._request(depths, samples.shape[1:], needs_diagonal)
+        return self._engine_type(request)(request)
+
+    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+        request = self._request([self._checked_depth()], shape, needs_diagonal=False)
+        return self._engine_type(request).seconds_a_pair(request)
+
+    def _values(self, read_outs: Array, depths: list[int]) -> Array:
+        """Return the kernel of the scaled samples from the read-outs of both streams."""
+        check_no_overflow(read_outs)
+        nngp, ntk = read_outs[:, 0], read_outs[:, 1]
         if not (self.frozen_readout and self.kind == "ntk"):
-            return (ntk.T * plan.readout_scales).T
+            return ntk
         # With nothing trained, the streams are equal, but a GPU adds each up in its own order.
-        return ((ntk - nngp).T * plan.readout_scales * (np.array(depths) > self.frozen)).T
+        return ((ntk - nngp).T * (np.array(depths) > self.frozen)).T
 
     def _matrices(self, depths: list[int], X: Array, Y: Array) -> Array:
         engine = self._engine(depths, X, self.normalize)
         matrices = np.empty((len(depths), len(X), len(Y)))
+        tiles = [
+            (down, across)
+            for down in blocks(len(X), engine.block_size)
+            for across in blocks(len(Y), engine.block_size)
+            if Y is not X or across.start >= down.start
+        ]
 
-        def prepare(images: Array) -> tuple[Any, Array]:
-            block = engine.prepare(images)
+        def prepare(samples: Array) -> tuple[Block, Array]:
+            block = engine.prepare(samples, advance)
             if not self.normalize:
-                return block, np.tile(peaks(images), (len(depths), 1))
-            own = self._values(block.own_totals, engine.plan, depths)
-            return block, reciprocal(np.sqrt(np.maximum(own, 0)))
+                return block, np.tile(block.scales, (len(depths), 1))
+            return block, reciprocal(np.sqrt(np.maximum(self._values(block.own, depths), 0)))
 
         pairs = len(X) * (len(X) + 1) / 2 if Y is X else len(X) * len(Y)
+        if self.normalize:
+            pairs += len(X) * (Y is not X) + sum(len(Y[across]) for _, across in tiles)
         with tracking("Computing the kernel", pairs) as advance:
-            for down in blocks(len(X), engine.block_size):
+            for down, row_of_tiles in groupby(tiles, itemgetter(0)):
                 rows, row_scales = prepared = prepare(X[down])
-                for across in blocks(len(Y), engine.block_size):
-                    if Y is X and across.start < down.start:
-                        continue
+                for _, across in row_of_tiles:
                     on_diagonal = Y is X and across == down
                     columns, column_scales = prepared if on_diagonal else prepare(Y[across])
-                    tile = self._values(engine.compare(rows, columns, advance), engine.plan, depths)
+                    tile = self._values(engine.compare(rows, columns, advance), depths)
                     with np.errstate(over="ignore", invalid="ignore"):
                         tile = tile * row_scales[:, :, None] * column_scales[:, None, :]
                     check_no_overflow(tile)
@@ -146,10 +158,12 @@ class ConvKernel(DeepKernel):
 
     def _diagonal(self, depth: int, X: Array) -> Array:
         engine = self._engine([depth], X, needs_diagonal=True)
-        parts = each(blocks(len(X), engine.block_size), "Computing the diagonal")
-        totals = np.concatenate([engine.prepare(X[part]).own_totals for part in parts], axis=-1)
-        own = np.maximum(self._values(totals, engine.plan, [depth])[0], 0)
-        with np.errstate(over="ignore"):
-            diagonal = (own > 0).astype(float) if self.normalize else own * peaks(X) * peaks(X)
+        diagonal = np.empty(len(X))
+        with tracking("Computing the diagonal", len(X)) as advance:
+            for part in blocks(len(X), engine.block_size):
+                scales, read_outs, _ = engine.prepare(X[part], advance)
+                own = np.maximum(self._values(read_outs, [depth])[0], 0)
+                with np.errstate(over="ignore"):
+                    diagonal[part] = own > 0 if self.normalize else own * scales * scales
         check_no_overflow(diagonal)
         return diagonal

@@ -1,45 +1,39 @@
 """The tiling of a convolutional kernel's matrix over CPU threads, within the memory budget."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
-from deepkernels.kernels.plan import Plan, entry_count
+from deepkernels.kernels.engine import Advance, Block, Request
+from deepkernels.kernels.plan import entry_count, plan_for
 from deepkernels.kernels.simd import LANES
 from deepkernels.kernels.stages import compare_with_pack, compare_with_themselves, empty_lanes
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, blocks, peaks
 from deepkernels.runtime.threads import run_tasks, stop_flag
 
+_SECONDS_AN_ENTRY = 8e-10
 _CHANNELS_WORTH_BLAS = 24
 _ENTRIES_IN_A_TASK = 2 * 10**7  # Long enough to hide Python, short enough to share evenly.
 _BYTES_OF_PRODUCTS = 2**24
 _BLOCK_SHARE_OF_BUDGET = 1 / 32
 
 
-class Block(NamedTuple):
-    """Images scaled to a peak of one, with their deviations, in packs of `LANES`."""
-
-    packs: list[tuple[Array, Array]]
-    size: int
-    own_totals: Array
-
-    def by_image(self) -> tuple[Array, Array]:
-        """Return the pixels and the deviations with a row for each image."""
-        pixels, deviations = (
-            np.concatenate([np.ascontiguousarray(pack[part].T) for pack in self.packs])
-            for part in range(2)
-        )
-        return pixels, deviations
+def by_image(packs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Return the packs' pixels and deviations with a row for each image."""
+    pixels, deviations = (
+        np.concatenate([np.ascontiguousarray(pack[part].T) for pack in packs]) for part in range(2)
+    )
+    return pixels, deviations
 
 
 class CpuEngine:
-    """Computes the sums of a plan's read-outs, shaped (slots, 2 streams, ...)."""
+    """An `Engine` whose blocks hold images at a peak of one, and deviations, in packs of lanes."""
 
-    def __init__(self, plan: Plan, own_plan: Plan, shape: tuple[int, ...], threads: int) -> None:
-        """`own_plan` compares an image with itself; it may skip what the deviations do not need."""
-        self.plan, self.own_plan = plan, own_plan
+    def __init__(self, request: Request) -> None:
+        shape, threads = request.shape, request.threads
+        self.plan = plan = plan_for(request)
+        # Deviations need only the tables' diagonals, which is all that `flatten` computes.
+        self.own_plan = plan if request.needs_diagonal else plan_for(request, "flatten")
+        self.needs_diagonal = request.needs_diagonal
         self.pixels, self.channels = shape[0] * shape[1], shape[2]
         self.dtype = plan.pool_weights.dtype
         self.stop = stop_flag()
@@ -60,7 +54,12 @@ class CpuEngine:
             "Use smaller images, or a CKN.",
         )
 
-    def prepare(self, images: Array) -> Block:
+    @staticmethod
+    def seconds_a_pair(request: Request) -> float:
+        return _SECONDS_AN_ENTRY * entry_count(plan_for(request), request.shape[2])
+
+    def prepare(self, samples: Array, advance: Advance) -> Block:
+        images = samples
         parts = blocks(len(images), LANES)
         packs = [self._pack(images[part]) for part in parts]
         totals = np.empty((len(packs), 2 * len(self.plan.readout_scales), LANES))
@@ -70,21 +69,22 @@ class CpuEngine:
             totals[index] = compare_with_themselves(
                 self.own_plan, packs[index], products, self.stop
             )
+            advance(len(images[parts[index]]) * self.needs_diagonal)
 
         run_tasks(work, range(len(packs)), self.threads, self.stop)
-        by_image = np.hstack(list(totals))[:, : len(images)]
-        return Block(packs, len(images), by_image.reshape(-1, 2, len(images)))
+        own = np.hstack(list(totals))[:, : len(images)].reshape(-1, 2, len(images))
+        return Block(peaks(images), own * self.plan.readout_scales[:, None, None], packs)
 
-    def compare(self, rows: Block, columns: Block, advance: Callable[[float], None]) -> Array:
-        """Return the sums for all pairs; if the blocks are the same, for the upper triangle."""
-        if rows.size > columns.size and columns.size < 4 * LANES:  # Few columns leave lanes empty.
+    def compare(self, rows: Block, columns: Block, advance: Advance) -> Array:
+        height, width = len(rows.scales), len(columns.scales)
+        if height > width and width < 4 * LANES:  # Few columns leave lanes empty.
             return self.compare(columns, rows, advance).swapaxes(2, 3)
-        pixels, deviations = rows.by_image()
-        totals = np.zeros((2 * len(self.plan.readout_scales), rows.size, columns.size))
+        pixels, deviations = by_image(rows.data)
+        totals = np.zeros((2 * len(self.plan.readout_scales), height, width))
 
         def work(task: tuple[slice, slice]) -> None:
             down, across = task
-            pack = columns.packs[across.start // LANES]
+            pack = columns.data[across.start // LANES]
             images = (pixels[down], deviations[down])
             products = self._products(images[0], pack[0])
             found = compare_with_pack(self.plan, images, pack, products, self.stop)
@@ -94,11 +94,11 @@ class CpuEngine:
         step = self._rows_in_a_task()
         tasks = [
             (down, across)
-            for across in blocks(columns.size, LANES)
-            for down in blocks(across.stop if rows is columns else rows.size, step)
+            for across in blocks(width, LANES)
+            for down in blocks(across.stop if rows is columns else height, step)
         ]
         run_tasks(work, tasks, self.threads, self.stop)
-        return totals.reshape(-1, 2, rows.size, columns.size)
+        return totals.reshape(-1, 2, height, width) * self.plan.readout_scales[:, None, None, None]
 
     def _rows_in_a_task(self) -> int:
         rows = int(_ENTRIES_IN_A_TASK / entry_count(self.plan, self.channels))

@@ -2,15 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from deepkernels.kernels.cpu import Block, CpuEngine
+from deepkernels.kernels.cpu import CpuEngine, by_image
 from deepkernels.kernels.cuda_kernel import MOST_DEPTHS, MOST_THREADS, STRIP, cuda, stage_function
-from deepkernels.kernels.plan import Plan
+from deepkernels.kernels.engine import Advance, Block, Request
+from deepkernels.kernels.plan import Plan, plan_for
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError
 
@@ -43,28 +44,35 @@ def _check_supported(plan: Plan, height: int, width: int) -> None:
     raise InputError(f"device='cuda' takes {fault}. Use device='cpu'.")
 
 
-class CudaEngine(CpuEngine):
-    def __init__(
-        self, plan: Plan, own_plan: Plan, shape: tuple[int, ...], threads: int, needs_diagonal: bool
-    ) -> None:
-        _check_supported(plan, shape[0], shape[1])
+class CudaEngine:
+    """An `Engine` whose blocks hold pixels and deviations in the device's memory."""
+
+    def __init__(self, request: Request) -> None:
+        self.plan, self.dtype = plan_for(request), np.dtype(request.dtype)
+        _check_supported(self.plan, request.shape[0], request.shape[1])
         if not cuda.is_available():
             raise InputError(
                 "device='cuda' needs an NVIDIA GPU and its driver, and Numba finds none. "
                 "Check that `nvidia-smi` lists one, or use device='cpu'."
             )
-        super().__init__(plan, own_plan, shape, threads)
-        self._needs_diagonal = needs_diagonal
+        self._request = request
+        self._host = CpuEngine(replace(request, needs_diagonal=False))
+        self.block_size = self._host.block_size
 
-    def prepare(self, images: Array) -> Block:
-        block = super().prepare(images)
-        if not self._needs_diagonal:
+    @staticmethod
+    def seconds_a_pair(request: Request) -> float:
+        return CpuEngine.seconds_a_pair(request)
+
+    def prepare(self, samples: Array, advance: Advance) -> Block:
+        block = self._host.prepare(samples, advance)
+        block = block._replace(data=self._on_device(block))
+        if not self._request.needs_diagonal:
             return block
-        pairs = np.repeat(np.arange(block.size), 2).reshape(-1, 2)
-        return block._replace(own_totals=self._totals(block, block, pairs, lambda _: None))
+        pairs = np.repeat(np.arange(len(samples)), 2).reshape(-1, 2)
+        return block._replace(own=self._totals(block, block, pairs, advance))
 
-    def compare(self, rows: Block, columns: Block, advance: Callable[[float], None]) -> Array:
-        wanted = np.ones((rows.size, columns.size), bool)
+    def compare(self, rows: Block, columns: Block, advance: Advance) -> Array:
+        wanted = np.ones((len(rows.scales), len(columns.scales)), bool)
         pairs = np.argwhere(np.triu(wanted) if rows is columns else wanted)
         totals = np.zeros((len(self.plan.readout_scales), 2, *wanted.shape))
         totals[:, :, pairs[:, 0], pairs[:, 1]] = self._totals(rows, columns, pairs, advance)
@@ -72,19 +80,16 @@ class CudaEngine(CpuEngine):
 
     def _on_device(self, block: Block) -> list[Any]:
         """Return the pixels, a channel after another, and the deviations without their inverses."""
-        pixels, deviations = block.by_image()
-        planar = pixels.reshape(len(pixels), -1, self.channels).swapaxes(1, 2)
+        pixels, deviations = by_image(block.data)
+        planar = pixels.reshape(len(pixels), -1, self._request.shape[2]).swapaxes(1, 2)
         parts = planar.reshape(len(pixels), -1), deviations[:, ::2].ravel()
         return [cuda.to_device(np.ascontiguousarray(part)) for part in parts]
 
-    def _totals(
-        self, rows: Block, columns: Block, pairs: Array, advance: Callable[[float], None]
-    ) -> Array:
+    def _totals(self, rows: Block, columns: Block, pairs: Array, advance: Advance) -> Array:
         plan, kernel = self.plan, _compiled(self.dtype.name)
         arrays = (plan.stages, plan.layers, plan.pool_weights, plan.pool_spans)
         stages, *layout = (cuda.to_device(array) for array in arrays)
-        images = self._on_device(rows)
-        images += images if columns is rows else self._on_device(columns)
+        images = rows.data + columns.data
         table_size = max(1, plan.table_size)
         at_once = min(_MOST_PAIRS_A_LAUNCH, _BYTES_OF_TABLES // (table_size * self.dtype.itemsize))
         found = []
@@ -119,4 +124,6 @@ class CudaEngine(CpuEngine):
                 source = target
             found.append(totals.copy_to_host())
             advance(count)
-        return np.concatenate(found).T.reshape(-1, 2, len(pairs))
+        return (
+            np.concatenate(found).T.reshape(-1, 2, len(pairs)) * plan.readout_scales[:, None, None]
+        )

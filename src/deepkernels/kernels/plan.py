@@ -13,6 +13,7 @@ import numpy as np
 
 from deepkernels.architectures import Architecture, Exponential
 from deepkernels.architectures.layers import Size
+from deepkernels.kernels.engine import Request
 from deepkernels.kernels.formulas import EXPONENTIAL, POSITIVE_RELU, RELU
 from deepkernels.runtime.arrays import Array
 
@@ -50,6 +51,13 @@ class Plan(NamedTuple):
     plane_size: int
     row_sum_size: int
     table_size: int
+
+
+def plan_for(request: Request, readout: str | None = None) -> Plan:
+    """Return the plan of a request, or that of its layers with another read-out."""
+    network = Architecture(request.architecture.layers, readout or request.architecture.readout)
+    size = request.shape[0], request.shape[1]
+    return make_plan(network, size, request.depths, request.frozen, request.dtype)
 
 
 def make_plan(
