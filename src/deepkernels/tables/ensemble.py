@@ -63,7 +63,7 @@ class Ensemble:
         names = (member.name for member in self.members)
         return dict(zip(names, (self.weights / self.weights.sum()).tolist(), strict=True))
 
-    def similarities(self, rows: Array) -> Array:
+    def influence(self, rows: Array) -> Array:
         """Return how alike the members find new rows and each of `self.rows`: (rows, training)."""
         total = np.zeros((len(rows), len(self.rows)))
         for member, weight in zip(self.members, self.weights, strict=True):

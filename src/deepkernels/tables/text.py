@@ -35,7 +35,7 @@ class TextFeatures:
     token_pattern: str = r"\w+|[!?$%]"
     run_lengths: tuple[int, ...] = (3, 4)
 
-    def encode(self, texts: Iterable[object]) -> Array:
+    def __call__(self, texts: Iterable[object]) -> Array:
         """Return the codes (texts, width). Anything but a string is a missing text, with none."""
         strings = [text if isinstance(text, str) else "" for text in texts]
         positions = {text: position for position, text in enumerate(dict.fromkeys(strings))}
@@ -69,5 +69,5 @@ def fit_text(texts: Iterable[object]) -> TextFeatures:
     most = int(np.clip(_MOST_CELLS // max(1, len(column)), _LEAST_CODES, _MOST_CODES))
     distinct = sorted({text for text in column if isinstance(text, str)} | {""})
     sample = distinct[:: 1 + len(distinct) // _TEXTS_TO_SIZE_BY]
-    counts = np.count_nonzero(TextFeatures(most).encode(sample), axis=1)
+    counts = np.count_nonzero(TextFeatures(most)(sample), axis=1)
     return TextFeatures(int(min(most, 8 + 1.25 * np.quantile(counts, 0.99))))
