@@ -10,11 +10,11 @@ import deepkernels as dk
 )
 @pytest.mark.parametrize("side", [3, 8, 23])
 def test_pool_weights_follow_their_definition(pool, side):
-    np.testing.assert_allclose(pool._weights(side), pool_matrix(pool, side), atol=1e-15)
+    np.testing.assert_allclose(pool.weights(side), pool_matrix(pool, side), atol=1e-15)
 
 
 def test_the_nine_layer_network_shrinks_as_published():
-    sizes = dk.architectures.supervised_ckn(9)._sizes((32, 32))
+    sizes = dk.architectures.supervised_ckn(9).map_sizes((32, 32))
     assert [pooled[0] for _, pooled in sizes[::2]] == [23, 16, 11, 8, 3]
 
 

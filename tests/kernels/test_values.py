@@ -74,7 +74,7 @@ def test_random_architectures_match_the_definition(seed, dtype, tolerance):
     while True:
         kernel = random_kernel(rng, dtype)
         try:
-            kernel.architecture._sizes(X.shape[1:3])
+            kernel.architecture.map_sizes(X.shape[1:3])
             break
         except dk.InputError:
             continue
@@ -132,7 +132,7 @@ def test_dense_gradients_match_finite_differences(rng):
         (kernel(points + s, X) - kernel(points - s, X)) @ coefficients / 2e-5
         for s in 1e-5 * np.eye(3)
     ]
-    assert relative_error(kernel._gradients(points, X, coefficients), np.transpose(slopes)) < 5e-3
+    assert relative_error(kernel.gradients(points, X, coefficients), np.transpose(slopes)) < 5e-3
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,13 @@
 """Immutable descriptions of networks, shared by the exact kernels and the CKNs."""
 
-from deepkernels.architectures.activations import Exponential, ReLU
+from deepkernels.architectures.activations import (
+    GELU,
+    Activation,
+    Erf,
+    Exponential,
+    LeakyReLU,
+    ReLU,
+)
 from deepkernels.architectures.layers import Architecture, Layer
 from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool
 from deepkernels.architectures.presets import (
@@ -13,12 +20,16 @@ from deepkernels.architectures.presets import (
 )
 
 __all__ = [
+    "GELU",
+    "Activation",
     "Architecture",
     "AveragePool",
+    "Erf",
     "Exponential",
     "GaussianPool",
     "GlobalPool",
     "Layer",
+    "LeakyReLU",
     "ReLU",
     "ckn",
     "cntk",

@@ -1,4 +1,4 @@
-"""Pools. Each is separable: `_weights(side)` is the matrix applied to rows, then to columns."""
+"""Pools. Each is separable: `weights(side)` is the matrix that it applies along every axis."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,18 @@ from deepkernels.runtime.errors import check_integer, check_number
 
 @dataclass(frozen=True)
 class AveragePool:
-    """The mean over windows of `size` x `size` pixels side by side. A ragged edge is lost."""
+    """The mean over adjacent windows, each `size` pixels a side. A ragged edge is lost."""
 
     size: int = 2
 
     def __post_init__(self) -> None:
         check_integer("size", self.size, 1)
 
-    def _weights(self, side: int) -> Array:
+    def weights(self, side: int) -> Array:
         window = np.arange(side) // self.size
         return (window == np.arange(side // self.size)[:, None]) / self.size
+
+    _weights = weights
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,24 @@ class GaussianPool:
     def __post_init__(self) -> None:
         check_number("factor", self.factor, 1)
 
-    def _weights(self, side: int) -> Array:
+    def weights(self, side: int) -> Array:
         count = max(1, math.floor(side / self.factor + 0.5))
         centres = (side - 1) / 2 + (np.arange(count) - (count - 1) / 2) * self.factor
         distance = np.abs(np.arange(side) - centres[:, None]) / self.factor
         weights = np.exp(-(distance**2)) * (distance <= 2 + 1e-12)
         return weights / weights.sum(axis=1, keepdims=True)
 
+    _weights = weights
+
 
 @dataclass(frozen=True)
 class GlobalPool:
     """The mean over the whole map, which leaves one pixel."""
 
-    def _weights(self, side: int) -> Array:
+    def weights(self, side: int) -> Array:
         return np.full((1, side), 1 / side)
+
+    _weights = weights
 
 
 Pool = AveragePool | GaussianPool | GlobalPool

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from deepkernels.architectures.activations import Activation, Exponential, ReLU
+from deepkernels.architectures.activations import AnyActivation, Exponential, ReLU
 from deepkernels.architectures.layers import Architecture, Layer
 from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPool, Pool
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
@@ -24,7 +24,7 @@ def cntk(depth: int, *, filters: int | None = None) -> Architecture:
     return Architecture([Layer(filters=filters)] * depth)
 
 
-def myrtle(depth: int = 10, *, activation: Activation = ReLU()) -> Architecture:  # noqa: B008
+def myrtle(depth: int = 10, *, activation: AnyActivation = ReLU()) -> Architecture:  # noqa: B008
     """Return Myrtle-5, 7 or 10 of Shankar et al. (2020).
 
     Three stages of 3 x 3 layers have 2 x 2 average pools between them, then come a global pool

@@ -41,7 +41,7 @@ class DeepKernel(Kernel):
             check_integer("Each depth", depth, 0)
         if not wanted or max(wanted) > deepest:
             raise InputError(f"depths must list numbers from 0 to {deepest}, not {depths!r}.")
-        rows, columns = self._checked_samples(X, Y)
+        rows, columns = self.checked_samples(X, Y)
         memory.require(
             8 * len(wanted) * len(rows) * len(columns),
             f"A kernel matrix of {len(rows):,} x {len(columns):,}",
@@ -69,7 +69,7 @@ class DeepKernel(Kernel):
         )
         return f"{type(self).__name__}({', '.join(arguments)})"
 
-    def _checked_samples(self, X: Any, Y: Any) -> tuple[Array, Array]:
+    def checked_samples(self, X: Any, Y: Any) -> tuple[Array, Array]:
         """Return the samples of the rows and of the columns: the same object, without `Y`."""
         self._checked_depth()
         rows = self._samples(X, "X")
@@ -79,6 +79,12 @@ class DeepKernel(Kernel):
                 f"The samples of X have shape {rows.shape[1:]}, but those of Y {columns.shape[1:]}."
             )
         return rows, columns
+
+    _checked_samples = checked_samples
+
+    def seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+        """Return a rough cost on one core, to size work and to tell users what to expect."""
+        return self._seconds_a_pair(shape)
 
     def _check_shared_arguments(self) -> None:
         check_choice("kind", self.kind, ("ntk", "nngp"))

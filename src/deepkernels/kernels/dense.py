@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from deepkernels.architectures.activations import Activation, ReLU, check_activation
+from deepkernels.architectures.activations import AnyActivation, ReLU, check_activation
 from deepkernels.kernels.base import DeepKernel, check_no_overflow, mirror_upper_triangle
 from deepkernels.kernels.profile import Profile
 from deepkernels.runtime.arrays import Array, as_rows, blocks, peaks, reciprocal
@@ -46,7 +46,7 @@ class DenseKernel(DeepKernel):
         depth: int = 3,
         *,
         kind: str = "ntk",
-        activation: Activation = ReLU(),  # noqa: B008 (immutable)
+        activation: AnyActivation = ReLU(),  # noqa: B008 (immutable)
         frozen: int = 0,
         input_bias: float = 0.0,
         normalize: bool = False,
@@ -124,7 +124,7 @@ class DenseKernel(DeepKernel):
         profile = self._profile(depth)
         return self._scales(profile, self._directions(X)[1]) ** 2 * profile.peak()
 
-    def _gradients(self, points: Array, X: Array, coefficients: Array) -> Array:
+    def gradients(self, points: Array, X: Array, coefficients: Array) -> Array:
         """Return the gradients of `kernel(point, X) @ coefficients`: (outputs, points, features).
 
         The kernel must be normalised. It has a cusp where two rows meet; such pairs are left out.
@@ -145,3 +145,5 @@ class DenseKernel(DeepKernel):
             for column, outward in zip(coefficients.T, radial.T, strict=True)
         ]
         return np.stack(gradients)[..., :-1]
+
+    _gradients = gradients

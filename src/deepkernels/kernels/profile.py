@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from deepkernels.architectures.activations import Activation
+from deepkernels.architectures.activations import AnyActivation
 from deepkernels.kernels.base import check_no_overflow
 from deepkernels.kernels.jit import compiled
 from deepkernels.runtime.arrays import Array
@@ -27,7 +27,7 @@ class Profile:
     """The tangent kernel of `depth` layers; with all of them frozen, it is the NNGP."""
 
     depth: int
-    activation: Activation
+    activation: AnyActivation
     frozen: int
 
     def at_gap(self, gap: Array) -> Array:
@@ -37,7 +37,7 @@ class Profile:
             for layer in range(self.depth):
                 if layer >= self.frozen:
                     tangent = tangent + (1 - gap)
-                gap, slope = self.activation._step(gap)
+                gap, slope = self.activation.at_gap(gap)
                 tangent = tangent * slope
         return tangent + (1 - gap)
 

@@ -62,7 +62,7 @@ def convolve(maps: Tensor, filters: Tensor, layer: Layer) -> Tensor:
     """Return each patch's inner products with the filters, without forming the patches."""
     if layer.patch == 1:
         return maps @ filters.flatten(1).T
-    products = functional.conv2d(maps.permute(0, 3, 1, 2), filters, padding=layer._margin)
+    products = functional.conv2d(maps.permute(0, 3, 1, 2), filters, padding=layer.margin)
     return products.permute(0, 2, 3, 1)
 
 
@@ -70,14 +70,14 @@ def patch_norms(maps: Tensor, layer: Layer) -> Tensor:
     """Return the patches' lengths (n, height, width, 1), floored so that zero has a gradient."""
     squares = torch.linalg.vector_norm(maps, dim=-1).square()[:, None]
     if layer.patch > 1:
-        squares = functional.avg_pool2d(squares, layer.patch, 1, layer._margin, divisor_override=1)
+        squares = functional.avg_pool2d(squares, layer.patch, 1, layer.margin, divisor_override=1)
     return squares.clamp_min(torch.finfo(maps.dtype).tiny ** 0.5).sqrt()[:, 0, :, :, None]
 
 
 @lru_cache(maxsize=256)
 def _pool_weights(pool: Pool, side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
-        return torch.tensor(pool._weights(side), dtype=dtype, device=device)
+        return torch.tensor(pool.weights(side), dtype=dtype, device=device)
 
 
 def pooled(maps: Tensor, pool: Pool | None) -> Tensor:

@@ -97,11 +97,14 @@ class CKNLayer(nn.Module):
         dtype = self.weight.dtype
         return filters.to(dtype, memory_format=torch.channels_last), projection.to(dtype)
 
-    def _constrain(self) -> None:
+    def constrain(self) -> None:
         """After a gradient step, put the filters back on the sphere and keep alpha in range."""
         self.weight.copy_(_unit(self.weight))
         if self.log_alpha is not None and self.log_alpha.requires_grad:
             self.log_alpha.clamp_(-4, 4)
+
+    def _constrain(self) -> None:
+        self.constrain()
 
     def extra_repr(self) -> str:
         return f"{self.layer}, in_channels={self.weight.shape[1]}"
@@ -126,7 +129,7 @@ class GaussianLayer(CKNLayer):
         filters = self.weight.clone(memory_format=torch.channels_last)
         return filters, torch.diag(self.log_gains.exp() / self.layer.patch)
 
-    def _constrain(self) -> None:
+    def constrain(self) -> None:
         """The filters are free."""
 
 

@@ -62,7 +62,7 @@ class Network(nn.Sequential):
     def batches(self, samples: Array, size: tuple[int, ...]) -> list[Array]:
         """Cut sample numbers into batches, for inputs of this height and width."""
         layers = self.layers
-        sizes = Architecture([layer.layer for layer in layers])._sizes((size[0], size[1]))
+        sizes = Architecture([layer.layer for layer in layers]).map_sizes((size[0], size[1]))
         widest = max(
             math.prod(s[0]) * len(layer.weight) for s, layer in zip(sizes, layers, strict=True)
         )
