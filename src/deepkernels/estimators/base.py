@@ -1,31 +1,30 @@
 """What all classifiers and all regressors share: from raw scores to the answers that users get."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from deepkernels.estimators import targets
+from deepkernels.estimators.record import HeldOutRecord, record_of
 from deepkernels.runtime.arrays import Array
+from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.calibration import calibrate
 from deepkernels.solvers.conformal import HeldOutErrors
-from deepkernels.solvers.problem import Merged, Problem
-
-
-def held_out_samples(merged: Merged, rows: Array) -> tuple[Array, Array]:
-    """Return the original samples of some distinct `rows`, and each one's position in `rows`."""
-    position = np.full(len(merged.first) + 1, -1)  # The extra entry serves the group -1.
-    position[rows] = np.arange(len(rows))
-    samples = np.flatnonzero(position[merged.group] >= 0)
-    return samples, position[merged.group[samples]]
+from deepkernels.solvers.merging import Merged
+from deepkernels.solvers.problem import Problem
 
 
 class Scorer(BaseEstimator, ABC):
-    """An estimator that reads samples and gives them a score for each class or output."""
+    """An estimator that reads samples and gives them a score for each class or output.
+
+    A subclass's `fit` begins with `_problem` and ends with `_finish`. The methods without an
+    underscore here serve the package's own inspection, and are no part of the public interface.
+    """
 
     progress: bool
 
@@ -36,27 +35,68 @@ class Scorer(BaseEstimator, ABC):
     @abstractmethod
     def _scores(self, samples: Any) -> Array: ...
 
-    def _checked_scores(self, X: Any) -> Array:
+    @abstractmethod
+    def answers_from(self, scores: Array) -> Array:
+        """Turn raw scores into probabilities or predicted values: (n, outputs)."""
+
+    def encode(self, X: Any) -> Any:
+        """Return new samples in the form that `raw_scores` takes."""
         check_is_fitted(self, "held_out_score_")
         with showing(self.progress):
-            return self._scores(self._read(X))
+            return self._read(X)
+
+    def raw_scores(self, samples: Any) -> Array:
+        """Return the scores (n, outputs) of encoded samples, before any calibration."""
+        return self._scores(samples)
+
+    def held_out_record(self, purpose: str = "This") -> HeldOutRecord:
+        """Return `held_out_`, or say that the model is too old for some purpose."""
+        check_is_fitted(self, "held_out_score_")
+        if not hasattr(self, "held_out_"):
+            raise InputError(
+                f"{purpose} needs the held-out predictions of the training samples, which a model "
+                "from an earlier release does not keep. Refit the model."
+            )
+        return self.held_out_
+
+    def _keep(self, record: HeldOutRecord) -> None:
+        self.held_out_, self.held_out_score_ = record, record.score
+        record.warn_if_no_better_than_baseline()
+
+    def _checked_scores(self, X: Any) -> Array:
+        samples = self.encode(X)
+        with showing(self.progress):
+            return self._scores(samples)
 
 
 class ScoringClassifier(ClassifierMixin, Scorer):
     """Turns scores into classes and calibrated probabilities."""
 
-    def _problem(self, y: Any, weights: Array) -> Problem:
+    def _problem(self, y: Any, weights: Array, groups: Any = None, order_by: Any = None) -> Problem:
         problem, self.classes_ = targets.label_problem(y, weights)
-        return problem
+        return replace(problem, holdout=targets.holdout_of(groups, order_by, weights))
 
-    def _calibrate(self, problem: Problem, merged: Merged, rows: Array, held_out: Array) -> None:
-        """Finish a fit, given held-out scores of the distinct `rows`."""
+    def _finish(
+        self,
+        problem: Problem,
+        merged: Merged,
+        rows: Array,
+        held_out: Array,
+        *,
+        positions: Array | None = None,
+    ) -> None:
+        """Calibrate on the held-out scores of the distinct `rows`, and keep their record.
+
+        `problem` is that of the samples before merging, without class weights. `positions` are
+        those samples' places in the user's X, if some were left out.
+        """
         self.calibration_ = calibrate(held_out, merged.problem.subset(rows))
-        samples, position = held_out_samples(merged, rows)
-        judged = problem.subset(samples)
-        scores = self.calibration_.logits(held_out) if problem.task == "labels" else held_out
-        hits = judged.hits(scores[position])
-        self.held_out_score_ = float(np.average(hits, weights=judged.weights))
+        self._keep(record_of(problem, merged, rows, self.answers_from(held_out), positions))
+
+    _calibrate = _finish  # ALIAS
+
+    def answers_from(self, scores: Array) -> Array:
+        return self.calibration_.probabilities(scores)
 
     def decision_function(self, X: Any) -> Array:
         """Return calibrated logits (n, classes); for two classes, the second's log-odds (n,)."""
@@ -67,8 +107,7 @@ class ScoringClassifier(ClassifierMixin, Scorer):
 
     def predict_proba(self, X: Any) -> Array:
         """Return probabilities (n, classes), calibrated on held-out predictions."""
-        scores = self._checked_scores(X)
-        return self.calibration_.probabilities(scores)
+        return self.answers_from(self._checked_scores(X))
 
     def predict(self, X: Any) -> Array:
         """Return the likeliest classes (n,), or a 0/1 matrix (n, labels) if y was one."""
@@ -83,36 +122,53 @@ class ScoringClassifier(ClassifierMixin, Scorer):
 class IntervalRegressor(RegressorMixin, Scorer):
     """Turns scores into predictions with standard deviations and conformal intervals."""
 
-    @abstractmethod
     def _deviations(self, samples: Any) -> Array:
         """Return each sample's expected error, up to a factor that held-out errors supply."""
+        return np.ones(len(samples))
 
-    def _problem(self, y: Any, weights: Array) -> Problem:
+    def _scores_and_deviations(self, samples: Any) -> tuple[Array, Array]:
+        """Return both, for a subclass to override if they share work."""
+        return self._scores(samples), self._deviations(samples)
+
+    def _problem(self, y: Any, weights: Array, groups: Any = None, order_by: Any = None) -> Problem:
         problem, self.flat_target_ = targets.value_problem(y, weights)
-        return problem
+        return replace(problem, holdout=targets.holdout_of(groups, order_by, weights))
 
-    def _measure_errors(
-        self, problem: Problem, merged: Merged, rows: Array, held_out: Array, deviations: Array
+    def _finish(
+        self,
+        problem: Problem,
+        merged: Merged,
+        rows: Array,
+        held_out: Array,
+        deviations: Array | None = None,
+        *,
+        positions: Array | None = None,
     ) -> None:
-        """Finish a fit, given held-out scores and deviations of the distinct `rows`."""
-        samples, position = held_out_samples(merged, rows)
-        judged, predicted = problem.subset(samples), held_out[position]
-        ratios = (judged.targets - predicted) / deviations[position, None]
-        self.errors_ = HeldOutErrors(ratios, judged.weights, len(rows))
-        self.held_out_score_ = (
-            float(r2_score(judged.targets, predicted, sample_weight=judged.weights))
-            if len(samples) > 1
-            else 0.0
-        )
+        """Learn the errors of the held-out scores of the distinct `rows`, and keep their record.
+
+        `deviations` are what `_deviations` would give those rows if they were held out. The other
+        arguments are as for a classifier.
+        """
+        deviations = np.ones(len(rows)) if deviations is None else deviations
+        record = record_of(problem, merged, rows, held_out, positions)
+        by_row = np.ones(len(merged.first))
+        by_row[rows] = deviations
+        expected, scored = by_row[record.rows, None], record.is_scored
+        ratios = (record.targets - record.predictions) / expected
+        self.errors_ = HeldOutErrors(ratios[scored], record.weights[scored], len(rows))
+        self._keep(replace(record, deviations=expected * self.errors_.root_mean_square()))
+
+    def answers_from(self, scores: Array) -> Array:
+        return scores
 
     def _shaped(self, values: Array) -> Array:
         return values[:, 0] if self.flat_target_ else values
 
     def _with_deviations(self, X: Any) -> tuple[Array, Array]:
-        check_is_fitted(self, "held_out_score_")
+        samples = self.encode(X)
         with showing(self.progress):
-            samples = self._read(X)
-            return self._scores(samples), self._deviations(samples)[:, None]
+            scores, deviations = self._scores_and_deviations(samples)
+        return scores, deviations[:, None]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return predictions shaped like y; with `return_std`, also their standard deviations.

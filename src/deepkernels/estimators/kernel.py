@@ -14,7 +14,9 @@ from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import InputError, check_choice, check_number
 from deepkernels.runtime.progress import showing
-from deepkernels.solvers.problem import Fit, Merged, Problem, merge_identical
+from deepkernels.solvers.merging import Merged, merge_identical
+from deepkernels.solvers.problem import Problem
+from deepkernels.solvers.solutions import Fit
 from deepkernels.stores.reading import open_gram
 
 _ROWS_TO_SCALE_ERRORS = 4000
@@ -110,17 +112,26 @@ class KernelClassifier(_KernelEstimator, ScoringClassifier):
         self.class_weight = class_weight
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gram: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        gram: Any = None,
+        groups: Any = None,
+        order_by: Any = None,
+    ) -> Self:
         """Fit on samples `X` and classes (n,) or a 0/1 matrix of labels (n, labels).
 
         `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
         """
         samples = self._read_training(X)
-        problem = self._problem(y, sample_weights(sample_weight, len(samples)))
+        problem = self._problem(y, sample_weights(sample_weight, len(samples)), groups, order_by)
         with showing(self.progress):
             weighed = weigh_classes(problem, self.classes_, self.class_weight)
             merged, fit = self._solve(samples, weighed, gram)
-        self._calibrate(problem, merged, np.arange(len(fit.held_out)), fit.held_out)
+        self._finish(problem, merged, np.arange(len(fit.held_out)), fit.held_out)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -173,13 +184,22 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
         self.C = C
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gram: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        gram: Any = None,
+        groups: Any = None,
+        order_by: Any = None,
+    ) -> Self:
         """Fit on samples `X` and targets (n,) or (n, outputs).
 
         `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
         """
         samples = self._read_training(X)
-        problem = self._problem(y, sample_weights(sample_weight, len(samples)))
+        problem = self._problem(y, sample_weights(sample_weight, len(samples)), groups, order_by)
         with showing(self.progress):
             merged, fit = self._solve(samples, problem, gram)
             weights, rows = merged.problem.weights, np.arange(len(fit.held_out))
@@ -193,7 +213,7 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
                 if self.solver_ == "nystrom":  # Landmarks would look surer than new rows do.
                     rows = rows[len(fit.support) :][:_ROWS_TO_SCALE_ERRORS]
                 deviations = self._deviations(samples[merged.first[rows]])
-        self._measure_errors(problem, merged, rows, fit.held_out[rows], deviations)
+        self._finish(problem, merged, rows, fit.held_out[rows], deviations)
         return self
 
     def _deviations(self, samples: Array) -> Array:

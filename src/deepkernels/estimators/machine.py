@@ -12,7 +12,9 @@ from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import each, note
 from deepkernels.solvers import nystrom, ridge
-from deepkernels.solvers.problem import Fit, Linear, Pairwise, Problem
+from deepkernels.solvers.posterior import INTERCEPT_VARIANCE, Posterior, held_out_variances
+from deepkernels.solvers.problem import Problem
+from deepkernels.solvers.solutions import Fit, Linear, Pairwise
 from deepkernels.solvers.svm import fit_svm
 
 _SVM_MATRICES = 6  # The Gram matrix, and the copies that two folds at a time need.
@@ -46,16 +48,18 @@ class PredictiveDeviation:
     samples: Array
     weights: Array
     alpha: float
+    intercept_variance: float = INTERCEPT_VARIANCE
 
     @cached_property
-    def _posterior(self) -> ridge.Posterior:
+    def _posterior(self) -> Posterior:
         # Built on first use: it is n x n, too large to keep in every model file.
         gram = self.kernel(self.samples)
         try:
-            return ridge.Posterior(gram.copy(), self.weights, self.alpha)
+            return Posterior(gram.copy(), self.weights, self.alpha, None, self.intercept_variance)
         except np.linalg.LinAlgError:  # A float32 kernel's rounding can outweigh a tiny alpha.
             least = -2 * np.linalg.eigvalsh(gram)[0] * self.weights.max()
-            return ridge.Posterior(gram, self.weights, max(self.alpha, least))
+            alpha = max(self.alpha, least)
+            return Posterior(gram, self.weights, alpha, None, self.intercept_variance)
 
     def deviations(self, X: Array) -> Array:
         variances = [
@@ -120,4 +124,4 @@ def looking_up(read: Callable[[Any], Array]) -> Callable[..., Array]:
 def held_out_deviations(fit: Fit, weights: Array) -> Array:
     """Return `PredictiveDeviation.deviations` for the held-out rows of an exact ridge fit."""
     assert fit.leverage is not None
-    return np.sqrt(ridge.held_out_variances(fit.leverage, weights, fit.regularization))
+    return np.sqrt(held_out_variances(fit.leverage, weights, fit.regularization))

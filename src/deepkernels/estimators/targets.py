@@ -1,5 +1,6 @@
 """Labels, target values and weights, checked and turned into a solver's problem."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from deepkernels.runtime import limits, memory
 from deepkernels.runtime.arrays import Array, as_numbers
 from deepkernels.runtime.errors import InputError, listed
+from deepkernels.solvers.holdout import Holdout
 from deepkernels.solvers.problem import Problem
 
 
@@ -19,9 +21,9 @@ def _as_targets(y: Any, count: int) -> Array:
     values = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if values.ndim not in (1, 2) or len(values) != count:
         raise InputError(f"X has {count} samples, but y has shape {values.shape}.")
-    if (gaps := pd.isna(values)).any():
+    if (is_missing := pd.isna(values)).any():
         raise InputError(
-            f"y contains NaN or a missing value, first in row {np.argwhere(gaps)[0, 0]}. "
+            f"y contains NaN or a missing value, first in row {np.argwhere(is_missing)[0, 0]}. "
             "Drop the rows that have no target."
         )
     return values
@@ -38,6 +40,51 @@ def sample_weights(weights: Any, count: int) -> Array:
     if values.min() < 0 or values.max() == 0:
         raise InputError("Sample weights must not be negative, and must not all be zero.")
     return values.astype(float)
+
+
+def holdout_of(groups: Any, order_by: Any, weights: Array) -> Holdout:
+    """Return how samples are held out. With both arguments, a group counts at its median time."""
+    units = None
+    if groups is not None:
+        units = pd.factorize(_per_sample(groups, "groups", weights))[0]
+    if order_by is None:
+        return Holdout(units)
+    values = _per_sample(order_by, "order_by", weights)
+    if pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer"):
+        raise InputError(
+            f"order_by must hold numbers or dates, not text such as {values.iloc[0]!r}. "
+            "Convert it with pandas.to_datetime."
+        )
+    times = values.rank(method="dense")
+    if units is not None:
+        times = times.groupby(units).transform("median")
+        if times.nunique() < 2:
+            raise InputError(
+                "All groups span the same times, so none is later than another. Give groups to "
+                "score new groups, or order_by to score later rows."
+            )
+    return Holdout.by_time(times.to_numpy())
+
+
+def _per_sample(given: Any, name: str, weights: Array) -> pd.Series:
+    is_pandas = isinstance(given, pd.Series | pd.Index)
+    array = (
+        given.array if is_pandas else np.asarray(given, None if hasattr(given, "dtype") else object)
+    )
+    if array.shape not in (weights.shape, (*weights.shape, 1)):
+        raise InputError(
+            f"{name} must have a value for each of the {len(weights)} samples, but has shape "
+            f"{array.shape}."
+        )
+    values = pd.Series(array if is_pandas else array.ravel()).infer_objects()
+    if values.isna().any():
+        raise InputError(
+            f"{name} has a missing value, first in row {values.isna().argmax()}. Fill it in, or "
+            "drop such rows."
+        )
+    if values[weights > 0].nunique() < 2:
+        raise InputError(f"{name} has one value for all samples, so nothing can be held out by it.")
+    return values
 
 
 def value_problem(y: Any, weights: Array) -> tuple[Problem, bool]:
@@ -92,4 +139,4 @@ def weigh_classes(problem: Problem, classes: Array, class_weight: Any) -> Proble
     else:
         raise InputError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     weights = sample_weights(problem.weights * (problem.targets @ factors), len(problem.weights))
-    return Problem(problem.task, problem.targets, weights)
+    return replace(problem, weights=weights)

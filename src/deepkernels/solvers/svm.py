@@ -11,7 +11,9 @@ from sklearn.svm import SVC, SVR
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.progress import tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
-from deepkernels.solvers.problem import Fit, Linear, Pairwise, Problem
+from deepkernels.solvers.losses import hits, squared_errors
+from deepkernels.solvers.problem import Problem
+from deepkernels.solvers.solutions import Fit, Linear, Pairwise
 
 # For unit weights, and samples at a mean squared distance of one from their centre.
 _COSTS = np.logspace(-1, 3, 5)
@@ -78,8 +80,8 @@ def fit_svm(gram: Array, problem: Problem, cost: float | None = None) -> Fit:
     costs = _COSTS / unit if cost is None else np.array([cost])
     held_out = np.tile(problem.targets, (len(costs), 1, 1))
 
-    def validate(rows: Array) -> None:
-        rest = np.setdiff1d(np.arange(len(gram)), rows)
+    def validate(split: tuple[Array, Array]) -> None:
+        rest, rows = split
         part = gram[np.ix_(rest, rest)]
         for index, candidate in enumerate(costs):
             solution, support = solve_svm(part, problem.subset(rest), candidate, tuning=True)
@@ -88,8 +90,9 @@ def fit_svm(gram: Array, problem: Problem, cost: float | None = None) -> Fit:
 
     with capped_iterations():
         if len(gram) > 1:
-            with tracking("Choosing C", _FOLDS * len(costs)) as advance:
-                run_tasks(validate, problem.folds(_FOLDS), min(thread_count(None), 2))
+            splits = problem.splits(_FOLDS)
+            with tracking("Choosing C", len(splits) * len(costs)) as advance:
+                run_tasks(validate, splits, min(thread_count(None), 2))
         best = _best(held_out, problem)
         solution, support = solve_svm(gram, problem, costs[best])
     return Fit(solution, support, float(costs[best]), held_out[best])
@@ -97,10 +100,11 @@ def fit_svm(gram: Array, problem: Problem, cost: float | None = None) -> Fit:
 
 def _best(held_out: Array, problem: Problem) -> int:
     """Return the candidate with the least error; among equals, the least squared error."""
-    if not problem.judged.any():
+    weights = problem.scoring_weights
+    if not weights.any():
         return len(held_out) - 1
-    squared_errors = problem.errors(held_out)
+    errors = squared_errors(held_out, problem)
     if problem.task != "classes":
-        return int(np.argmin(squared_errors))
-    hits = problem.hits(held_out) @ problem.judged
-    return int(np.lexsort((squared_errors, -np.round(hits / problem.judged.sum(), 9)))[0])
+        return int(np.argmin(errors))
+    accuracies = hits(held_out, problem) @ weights / weights.sum()
+    return int(np.lexsort((errors, -np.round(accuracies, 9)))[0])

@@ -15,7 +15,8 @@ from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.runtime.arrays import Array, as_numbers
 from deepkernels.runtime.errors import InputError, check_choice, warn
 from deepkernels.runtime.progress import showing
-from deepkernels.solvers.problem import Merged, Problem, merge_identical
+from deepkernels.solvers.merging import Merged, merge_identical
+from deepkernels.solvers.problem import Problem
 from deepkernels.tables import data_checks, ensemble, paper, scoring
 from deepkernels.tables.encoding import as_frame, fit_encoder
 from deepkernels.tables.views import View, fit_view
@@ -41,10 +42,12 @@ class _TableEstimator(Scorer):
     missing_values: Sequence[float] | None
     model_: ensemble.Ensemble | PaperModel
 
-    def _encode_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Problem]:
-        """Learn the columns, and return the rows that have any weight with their problem."""
+    def _encode_training(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, order_by: Any
+    ) -> tuple[Array, Problem, Array]:
+        """Learn the columns, and return the rows that have any weight, their problem and places."""
         frame, is_named = as_frame(X)
-        problem = self._problem(y, sample_weights(sample_weight, len(frame)))
+        problem = self._problem(y, sample_weights(sample_weight, len(frame)), groups, order_by)
         used = np.flatnonzero(problem.weights)
         frame, problem = frame.iloc[used], problem.subset(used)
         given = np.ravel(np.asarray([] if self.missing_values is None else self.missing_values))
@@ -65,7 +68,7 @@ class _TableEstimator(Scorer):
             numbers["the target"] = problem.targets[:, 0]
         data_checks.warn_of_gap_codes(numbers)
         data_checks.warn_of_leaks(self.encoder_, clean, problem)
-        return self.encoder_.encode(clean), problem
+        return self.encoder_.encode(clean), problem, used
 
     def _train(self, rows: Array, merged: Merged) -> ensemble.Trained:
         weigh = partial(scoring.weigh, self.scoring)
@@ -156,13 +159,15 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
         self.missing_values = missing_values
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
+    ) -> Self:
         """Fit on a table (n, columns) and classes (n,), or a 0/1 matrix of labels (n, labels)."""
         check_choice("scoring", self.scoring, (None, *scoring.FOR_CLASSES))
         check_choice("search", self.search, ("ensemble", "paper"))
         if self.search == "paper" and self.scoring not in (None, "accuracy", "balanced_accuracy"):
             raise InputError(f"The paper's search goes by accuracy, not by {self.scoring}.")
-        rows, problem = self._encode_training(X, y, sample_weight)
+        rows, problem, used = self._encode_training(X, y, sample_weight, groups, order_by)
         if problem.task == "labels" and (self.scoring or self.search == "paper"):
             raise InputError("scoring and search='paper' need one class a row, not labels.")
         implied = "balanced" if self.scoring == "balanced_accuracy" else None
@@ -170,20 +175,20 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
         merged = merge_identical(rows, weighed)
         with showing(self.progress):
             if self.search == "paper":
-                self._calibrate(problem, merged, *self._search_as_paper(rows, merged))
+                self._finish(problem, merged, *self._search_as_paper(rows, merged), positions=used)
             else:
                 trained = self._train(rows, merged)
-                self._calibrate(problem, merged, trained.rows, trained.held_out)
+                self._finish(problem, merged, trained.rows, trained.held_out, positions=used)
         return self
 
     def _search_as_paper(self, rows: Array, merged: Merged) -> tuple[Array, Array]:
         machine.check_fits_exactly(len(merged.first), "svm")
         view, rows = fit_view("plain", rows, self.encoder_.layout(), unit=False), rows[merged.first]
-        values, halves = view(rows), merged.problem.folds(2)
-        setting, held_out = paper.search(values, merged.problem, halves[0], halves[-1])
+        values, (train, test) = view(rows), merged.problem.splits(2)[-1]
+        setting, held_out = paper.search(values, merged.problem, train, test)
         self.model_ = PaperModel(rows, view, setting.fit(values, merged.problem))
         self.solver_, self.members_ = "svm", {str(setting): 1.0}
-        return halves[-1], held_out
+        return test, held_out
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -229,10 +234,12 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         self.missing_values = missing_values
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
+    ) -> Self:
         """Fit on a table (n, columns) and targets (n,) or (n, outputs)."""
         check_choice("scoring", self.scoring, (None, *scoring.FOR_VALUES))
-        rows, problem = self._encode_training(X, y, sample_weight)
+        rows, problem, used = self._encode_training(X, y, sample_weight, groups, order_by)
         merged = merge_identical(rows, problem)
         with showing(self.progress):
             trained = self._train(rows, merged)
@@ -240,7 +247,7 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         deviations = trained.deviations
         if deviations is None:
             deviations = self._deviations(rows[merged.first[trained.rows]])
-        self._measure_errors(problem, merged, trained.rows, trained.held_out, deviations)
+        self._finish(problem, merged, trained.rows, trained.held_out, deviations, positions=used)
         return self
 
     def _deviations(self, samples: Array) -> Array:

@@ -2,31 +2,34 @@
 
 from deepkernels.storage.schema import Stored
 
+# What `estimators/base.py` sets on every classifier, and on every regressor.
+CLASSIFIER = "calibration_ classes_ held_out_ held_out_score_"
+REGRESSOR = "errors_ flat_target_ held_out_ held_out_score_"
+
+_COLUMNS = "feature_names_in_ n_features_in_"
+_KERNEL = f"{_COLUMNS} C_ alpha_ kernel_ machine_ solver_"
+_TABLE = f"{_COLUMNS} column_roles_ encoder_ members_ model_ solver_ source_"
+
 TYPES = {
-    "linear_solution": Stored("solvers.problem:Linear"),
-    "pairwise_solution": Stored("solvers.problem:Pairwise"),
+    "linear_solution": Stored("solvers.solutions:Linear"),
+    "pairwise_solution": Stored("solvers.solutions:Pairwise"),
     "errors": Stored("solvers.conformal:HeldOutErrors"),
     "machine": Stored("estimators.machine:Machine"),
-    "spread": Stored("estimators.machine:PredictiveDeviation"),
+    "spread": Stored(
+        "estimators.machine:PredictiveDeviation",
+        upgrades={2: lambda node: node.with_fields(intercept_variance=100.0)},
+    ),
+    "holdout": Stored("solvers.holdout:Holdout"),
+    "held_out_record": Stored("estimators.record:HeldOutRecord"),
     "kernel_classifier": Stored(
-        "estimators.kernel:KernelClassifier",
-        fitted="C_ alpha_ calibration_ classes_ feature_names_in_ held_out_score_ kernel_ "
-        "machine_ n_features_in_ solver_",
+        "estimators.kernel:KernelClassifier", fitted=f"{CLASSIFIER} {_KERNEL}"
     ),
     "kernel_regressor": Stored(
-        "estimators.kernel:KernelRegressor",
-        fitted="C_ alpha_ errors_ feature_names_in_ flat_target_ held_out_score_ kernel_ "
-        "machine_ n_features_in_ solver_ spread_",
+        "estimators.kernel:KernelRegressor", fitted=f"{REGRESSOR} {_KERNEL} spread_"
     ),
     "table_source": Stored("tables.files:Source"),
-    "ntk_classifier": Stored(
-        "tables.estimators:NTKClassifier",
-        fitted="calibration_ classes_ column_roles_ encoder_ feature_names_in_ held_out_score_ "
-        "members_ model_ n_features_in_ solver_ source_",
-    ),
+    "ntk_classifier": Stored("tables.estimators:NTKClassifier", fitted=f"{CLASSIFIER} {_TABLE}"),
     "ntk_regressor": Stored(
-        "tables.estimators:NTKRegressor",
-        fitted="column_roles_ encoder_ errors_ feature_names_in_ flat_target_ held_out_score_ "
-        "members_ model_ n_features_in_ solver_ source_ spread_ spread_view_",
+        "tables.estimators:NTKRegressor", fitted=f"{REGRESSOR} {_TABLE} spread_ spread_view_"
     ),
 }
