@@ -13,7 +13,7 @@ from deepkernels.estimators.record import HeldOutRecord, record_of
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import showing
-from deepkernels.solvers.calibration import calibrate
+from deepkernels.solvers.calibration import Calibration, calibrate
 from deepkernels.solvers.conformal import HeldOutErrors
 from deepkernels.solvers.merging import Merged
 from deepkernels.solvers.problem import Problem
@@ -48,6 +48,10 @@ class Scorer(BaseEstimator, ABC):
     def raw_scores(self, samples: Any) -> Array:
         """Return the scores (n, outputs) of encoded samples, before any calibration."""
         return self._scores(samples)
+
+    def predict_encoded(self, samples: Any) -> Array:
+        """Return the probabilities or values (n, outputs) of encoded samples, with no checks."""
+        return self.answers_from(self._scores(samples))
 
     def held_out_record(self, purpose: str = "This") -> HeldOutRecord:
         """Return `held_out_`, or say that the model is too old for some purpose."""
@@ -84,13 +88,15 @@ class ScoringClassifier(ClassifierMixin, Scorer):
         held_out: Array,
         *,
         positions: Array | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         """Calibrate on the held-out scores of the distinct `rows`, and keep their record.
 
         `problem` is that of the samples before merging, without class weights. `positions` are
-        those samples' places in the user's X, if some were left out.
+        those samples' places in the user's X, if some were left out. A model that has its own
+        `calibration` passes it.
         """
-        self.calibration_ = calibrate(held_out, merged.problem.subset(rows))
+        self.calibration_ = calibration or calibrate(held_out, merged.problem.subset(rows))
         self._keep(record_of(problem, merged, rows, self.answers_from(held_out), positions))
 
     _calibrate = _finish  # ALIAS

@@ -13,6 +13,7 @@ from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import InputError, check_choice, check_number
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
@@ -112,6 +113,7 @@ class KernelClassifier(_KernelEstimator, ScoringClassifier):
         self.class_weight = class_weight
         self.progress = progress
 
+    @atomic_fit
     def fit(
         self,
         X: Any,
@@ -184,6 +186,7 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
         self.C = C
         self.progress = progress
 
+    @atomic_fit
     def fit(
         self,
         X: Any,

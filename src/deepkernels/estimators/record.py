@@ -29,6 +29,7 @@ class HeldOutRecord:
         predictions: Its held-out values or probabilities, shaped like `targets`. They are NaN for
             a sample that was not held out, as in a large table.
         holdout: Its group or period, if samples were not held out alone.
+        class_weights: The factors of `class_weight`, to which the probabilities refer.
         deviations: For values, the standard deviation expected of each prediction's error.
     """
 
@@ -39,6 +40,7 @@ class HeldOutRecord:
     weights: Array
     predictions: Array
     holdout: Holdout
+    class_weights: Array | None = None
     deviations: Array | None = None
 
     @property
@@ -67,7 +69,7 @@ class HeldOutRecord:
         return self.targets[kept].astype(float), self.predictions[kept], self.weights[kept]
 
     def baseline_predictions(self) -> Array:
-        """Return what the scored samples get without any column: the mean, or the classes' shares."""
+        """Return what a model that ignores X predicts: the mean, or the classes' shares."""
         targets, _, weights = self.scored()
         return np.broadcast_to(np.average(targets, axis=0, weights=weights), targets.shape)
 
@@ -132,7 +134,10 @@ class HeldOutRecord:
     def _gain_in_squared_error(self) -> tuple[float, float]:
         """Return the share of the baseline's squared error that is gone, and its standard error."""
         targets, predictions, weights = self.scored()
-        errors, spreads = (targets - predictions) ** 2, (targets - self.baseline_predictions()) ** 2
+        if self.class_weights is not None:
+            weights = weights * (targets @ self.class_weights)
+        mean = np.average(targets, axis=0, weights=weights) if weights.any() else 0
+        errors, spreads = (targets - predictions) ** 2, (targets - mean) ** 2
         scales = (
             reciprocal(weights @ spreads) if self.task == "values" else np.ones(targets.shape[1])
         )
@@ -156,6 +161,10 @@ def record_of(
     precision = float if problem.task == "values" else np.float32
     by_row = np.full((len(merged.first), predictions.shape[1]), np.nan, precision)
     by_row[rows] = predictions
+    class_weights = None
+    if problem.task == "classes":
+        weighed = merged.problem.weights @ merged.problem.targets
+        class_weights = weighed * reciprocal(problem.weights @ problem.targets)
     return HeldOutRecord(
         problem.task,
         used if positions is None else positions[used],
@@ -164,4 +173,5 @@ def record_of(
         problem.weights[used],
         by_row[merged.row_of[used]],
         merged.problem.holdout.subset(merged.row_of[used]),
+        class_weights,
     )

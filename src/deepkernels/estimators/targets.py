@@ -21,7 +21,8 @@ def _as_targets(y: Any, count: int) -> Array:
     values = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if values.ndim not in (1, 2) or len(values) != count:
         raise InputError(f"X has {count} samples, but y has shape {values.shape}.")
-    if (is_missing := pd.isna(values)).any():
+    # NumPy turns a NaN among strings into the text "nan".
+    if (is_missing := pd.isna(np.array(y, object) if values.dtype.kind in "US" else values)).any():
         raise InputError(
             f"y contains NaN or a missing value, first in row {np.argwhere(is_missing)[0, 0]}. "
             "Drop the rows that have no target."

@@ -26,7 +26,10 @@ class Posterior:
         holdout: Holdout | None = None,
         intercept_variance: float = INTERCEPT_VARIANCE,
     ) -> None:
-        """Factorise a Gram matrix, which is overwritten."""
+        """Factorise a Gram matrix, which is overwritten.
+
+        In float32, pass an `intercept_variance` near 1, since a large one costs digits.
+        """
         holdout = holdout or Holdout()
         self._units = holdout.members()
         self._is_ordered = holdout.is_ordered and bool(self._units)
@@ -38,15 +41,17 @@ class Posterior:
         self._constant = intercept_variance * (float(gram.diagonal().mean()) or 1.0)
         gram += self._constant
         # The floor covers the rounding errors of the matrix, which must stay positive definite.
-        self._row_noise = np.maximum(alpha / weights, 1e-9 * self._constant)
+        floor = (1e-9 if gram.dtype == np.float64 else 1e-5) * self._constant
+        self._row_noise = np.maximum(alpha / weights, floor)
         gram[np.diag_indices_from(gram)] += self._row_noise[self._order]
         self._factor = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
 
     def solve(self, targets: Array) -> Linear:
         mean = targets.mean(axis=0)
         coefficients = np.empty(targets.shape)
+        centred = (targets[self._order] - mean).astype(self._factor.dtype)
         coefficients[self._order] = linalg.cho_solve(
-            (self._factor, True), targets[self._order] - mean, check_finite=False
+            (self._factor, True), centred, check_finite=False
         )
         return Linear(coefficients, mean + self._constant * coefficients.sum(axis=0))
 
@@ -96,9 +101,11 @@ class Posterior:
         return errors, variances
 
     def _inverse(self, rows: slice) -> Array:
-        return linalg.lapack.dtrtri(self._factor[rows, rows], lower=True)[0]
+        invert = linalg.get_lapack_funcs("trtri", [self._factor])
+        return invert(self._factor[rows, rows], lower=True)[0]
 
     def _whiten(self, columns: Array) -> Array:
+        columns = columns.astype(self._factor.dtype, copy=False)
         return linalg.solve_triangular(self._factor, columns, lower=True, check_finite=False)
 
     def variances(self, cross: Array, diagonal: Array) -> Array:

@@ -1,8 +1,9 @@
 """`NTKClassifier` and `NTKRegressor`: self-tuning models for raw tables."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +14,17 @@ from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassi
 from deepkernels.estimators.machine import Machine
 from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.runtime.arrays import Array, as_numbers
-from deepkernels.runtime.errors import InputError, check_choice, warn
+from deepkernels.runtime.errors import InputError, check_choice, check_number, warn
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
 from deepkernels.tables import data_checks, ensemble, paper, scoring
 from deepkernels.tables.encoding import as_frame, fit_encoder
+from deepkernels.tables.search import Search, train
 from deepkernels.tables.views import View, fit_view
 
+_ROWS_KEPT_OF_A_LARGE_TABLE = 2000
 _IMPORTANCE_ROWS = 256
 _IMPORTANCE_CELLS = 2**24
 
@@ -39,6 +43,9 @@ class PaperModel:
 
 class _TableEstimator(Scorer):
     scoring: str | None
+    search: str
+    time_limit: float | None
+    trees: bool
     missing_values: Sequence[float] | None
     model_: ensemble.Ensemble | PaperModel
 
@@ -46,6 +53,9 @@ class _TableEstimator(Scorer):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, order_by: Any
     ) -> tuple[Array, Problem, Array]:
         """Learn the columns, and return the rows that have any weight, their problem and places."""
+        if self.time_limit is not None:
+            check_number("time_limit", self.time_limit, strict=True)
+        check_choice("trees", self.trees, (True, False))
         frame, is_named = as_frame(X)
         problem = self._problem(y, sample_weights(sample_weight, len(frame)), groups, order_by)
         used = np.flatnonzero(problem.weights)
@@ -56,8 +66,6 @@ class _TableEstimator(Scorer):
         self.n_features_in_ = frame.shape[1]
         if is_named:
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
         self.column_roles_ = {column.name: column.role for column in self.encoder_.columns}
         if not self.encoder_.used:
             warn("No column is of use: all are constant, identifiers or free text.")
@@ -70,12 +78,32 @@ class _TableEstimator(Scorer):
         data_checks.warn_of_leaks(self.encoder_, clean, problem)
         return self.encoder_.encode(clean), problem, used
 
-    def _train(self, rows: Array, merged: Merged) -> ensemble.Trained:
-        weigh = partial(scoring.weigh, self.scoring)
-        trained = ensemble.train(rows[merged.first], self.encoder_.layout(), merged.problem, weigh)
+    @abstractmethod
+    def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None: ...
+
+    def training_rows(self) -> tuple[Array, Array]:
+        """Return entries of `held_out_` with their encoded rows: all, or some of a large table."""
+        record, rows = self.held_out_record(), getattr(self, "first_rows_", self.model_.rows)
+        entries = np.flatnonzero(record.rows < len(rows))
+        return entries, rows[record.rows[entries]]
+
+    def refitted(self, rows: Array, problem: Problem) -> Self:
+        """Return a model with the same arguments and columns, fitted on some encoded rows."""
+        model = copy(self)
+        vars(model).pop("first_rows_", None)
+        model._fit_encoded(rows, problem, None)
+        return model
+
+    def _train(self, rows: Array, problem: Problem, merged: Merged) -> ensemble.Trained:
+        search = Search(self.search, self.scoring, self.time_limit, self.trees)
+        trained = train(rows, self.encoder_.layout(), problem, merged, search)
+        if trained.solver == "nystrom":  # The model keeps only landmarks, which are not typical.
+            self.first_rows_ = rows[merged.first[:_ROWS_KEPT_OF_A_LARGE_TABLE]]
         self.model_, self.solver_ = trained.ensemble, trained.solver
-        names = (member.name for member in trained.ensemble.members)
-        self.members_ = dict(zip(names, trained.ensemble.weights.tolist(), strict=True))
+        names = (member.name for member in getattr(trained.ensemble, "members", ()))
+        self.members_ = getattr(trained.ensemble, "shares", None) or dict(  # ALIAS
+            zip(names, trained.ensemble.weights.tolist(), strict=True)
+        )
         return trained
 
     def _read(self, X: Any) -> Array:
@@ -150,36 +178,55 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
         scoring: str | None = None,
         class_weight: Any = None,
         search: str = "ensemble",
+        time_limit: float | None = None,
+        trees: bool = True,
+        roles: Mapping[Any, str] | None = None,
         missing_values: Sequence[float] | None = None,
         progress: bool = False,
     ) -> None:
         self.scoring = scoring
         self.class_weight = class_weight
         self.search = search
+        self.time_limit = time_limit
+        self.trees = trees
+        self.roles = roles
         self.missing_values = missing_values
         self.progress = progress
 
+    @atomic_fit
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
     ) -> Self:
         """Fit on a table (n, columns) and classes (n,), or a 0/1 matrix of labels (n, labels)."""
         check_choice("scoring", self.scoring, (None, *scoring.FOR_CLASSES))
-        check_choice("search", self.search, ("ensemble", "paper"))
+        check_choice("search", self.search, ("ensemble", "fast", "paper"))
         if self.search == "paper" and self.scoring not in (None, "accuracy", "balanced_accuracy"):
             raise InputError(f"The paper's search goes by accuracy, not by {self.scoring}.")
         rows, problem, used = self._encode_training(X, y, sample_weight, groups, order_by)
         if problem.task == "labels" and (self.scoring or self.search == "paper"):
             raise InputError("scoring and search='paper' need one class a row, not labels.")
+        self._fit_encoded(rows, problem, used)
+        return self
+
+    def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None:
         implied = "balanced" if self.scoring == "balanced_accuracy" else None
         weighed = weigh_classes(problem, self.classes_, self.class_weight or implied)
         merged = merge_identical(rows, weighed)
         with showing(self.progress):
             if self.search == "paper":
-                self._finish(problem, merged, *self._search_as_paper(rows, merged), positions=used)
+                self._finish(
+                    problem, merged, *self._search_as_paper(rows, merged), positions=positions
+                )
             else:
-                trained = self._train(rows, merged)
-                self._finish(problem, merged, trained.rows, trained.held_out, positions=used)
-        return self
+                trained = self._train(rows, weighed, merged)
+                self._finish(
+                    problem,
+                    merged,
+                    trained.rows,
+                    trained.held_out,
+                    positions=positions,
+                    calibration=getattr(trained, "calibration", None),
+                )
 
     def _search_as_paper(self, rows: Array, merged: Merged) -> tuple[Array, Array]:
         machine.check_fits_exactly(len(merged.first), "svm")
@@ -227,28 +274,43 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         self,
         *,
         scoring: str | None = None,
+        search: str = "ensemble",
+        time_limit: float | None = None,
+        trees: bool = True,
+        roles: Mapping[Any, str] | None = None,
         missing_values: Sequence[float] | None = None,
         progress: bool = False,
     ) -> None:
         self.scoring = scoring
+        self.search = search
+        self.time_limit = time_limit
+        self.trees = trees
+        self.roles = roles
         self.missing_values = missing_values
         self.progress = progress
 
+    @atomic_fit
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
     ) -> Self:
         """Fit on a table (n, columns) and targets (n,) or (n, outputs)."""
         check_choice("scoring", self.scoring, (None, *scoring.FOR_VALUES))
+        check_choice("search", self.search, ("ensemble", "fast"))
         rows, problem, used = self._encode_training(X, y, sample_weight, groups, order_by)
+        self._fit_encoded(rows, problem, used)
+        return self
+
+    def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None:
         merged = merge_identical(rows, problem)
         with showing(self.progress):
-            trained = self._train(rows, merged)
+            trained = self._train(rows, problem, merged)
         self.spread_view_, self.spread_ = trained.leader, trained.spread
         deviations = trained.deviations
         if deviations is None:
             deviations = self._deviations(rows[merged.first[trained.rows]])
-        self._finish(problem, merged, trained.rows, trained.held_out, deviations, positions=used)
-        return self
+        self._finish(
+            problem, merged, trained.rows, trained.held_out, deviations, positions=positions
+        )
 
     def _deviations(self, samples: Array) -> Array:
         return self.spread_.deviations(self.spread_view_(samples))
