@@ -27,7 +27,7 @@ GREY = Image.fromarray((255 * RAMP).round().astype(np.uint8))
 )
 def test_every_mode_gives_the_same_pixels(tmp_path, name, image):
     image.save(tmp_path / name)
-    found = read_image(tmp_path / name, (16, 24), 3)
+    found = read_image(tmp_path / name, (16, 24), 3, guess_depth=True)
     np.testing.assert_allclose(found, np.dstack([RAMP] * 3), atol=0.03)
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from deepkernels.runtime.errors import InputError, counted, listed, warn
 from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.files import is_image_name as is_image_name
-from deepkernels.table_io.cells import as_text, category_key
+from deepkernels.table_io.cells import GAPS, as_text, category_key
 
-_LABEL_SEPARATORS = r"[;,|]"
+_LABEL_SEPARATORS = ";|"
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,23 @@ def listed_paths(cells: pd.DataFrame, column: str, table: PathLike) -> list[Path
     return [Path(table).parent / str(cell).strip().replace("\\", "/") for cell in cells[column]]
 
 
+def _label_sets(texts: list[str], multilabel: bool) -> list[set[str]]:
+    """Split cells into labels. A spelling of "missing" is no label."""
+    is_separated = any(mark in text for text in texts for mark in _LABEL_SEPARATORS)
+    commas_separate = _commas_separate(texts) or (multilabel and not is_separated)
+    pattern = f"[{_LABEL_SEPARATORS}{',' * commas_separate}]"
+    rows = ([] if text.casefold() in GAPS else re.split(pattern, text) for text in texts)
+    return [{part.strip() for part in row} - {""} for row in rows]
+
+
+def _commas_separate(texts: list[str]) -> bool:
+    """Tell `cat, dog` from `carcinoma, invasive`: labels also occur alone, or in another place."""
+    distinct = {part.strip() for text in texts for part in re.split(f"[{_LABEL_SEPARATORS}]", text)}
+    lists = [[part.strip() for part in text.split(",")] for text in distinct if "," in text]
+    first, later = {parts[0] for parts in lists}, {part for parts in lists for part in parts[1:]}
+    return 2 * len((first | later) & distinct) > len(first | later) or bool(first & later)
+
+
 def labelled_by_table(
     cells: pd.DataFrame, table: PathLike, target: str | None, multilabel: bool
 ) -> Labelled:
@@ -108,8 +125,7 @@ def labelled_by_table(
     if flags is not None:
         rows = [set(flags.columns[row]) for row in flags.to_numpy()]
     else:
-        parts = (re.split(_LABEL_SEPARATORS, as_text(cell)) for cell in cells[target or others[-1]])
-        rows = [{part.strip() for part in row} - {""} for row in parts]
+        rows = _label_sets([as_text(cell) for cell in cells[target or others[-1]]], multilabel)
     labels: dict[Path, set[str]] = {}
     for path, row in zip(listed_paths(cells, column, table), rows, strict=True):
         labels.setdefault(path, set()).update(row)

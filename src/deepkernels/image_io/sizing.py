@@ -43,10 +43,19 @@ def working_shape(shapes: Array, side: int | None) -> Shape:
         _SIDE_STEP * max(1, math.floor(length / _SIDE_STEP + 0.5))
         for length in (side_used * stretch, side_used / stretch)
     )
-    return rows, columns, int(shapes[:, 2].max())
+    return rows, columns, working_channels(shapes)
 
 
-def read_all(sources: Sequence[Source], shape: Shape) -> tuple[Array, Failures]:
+def working_channels(shapes: Array) -> int:
+    """Return the commonest number of channels. Grey among colour images becomes colour."""
+    counts = np.where(shapes[:, 2] == 1, 3, shapes[:, 2])
+    commonest = int(np.bincount(counts).argmax())
+    return int(shapes[counts == commonest, 2].max())
+
+
+def read_all(
+    sources: Sequence[Source], shape: Shape, *, guess_depth: bool = False
+) -> tuple[Array, Failures]:
     """Return the readable images at a shape, one at a time so that none is held at full size."""
     memory.require(
         12 * len(sources) * math.prod(shape),
@@ -56,7 +65,9 @@ def read_all(sources: Sequence[Source], shape: Shape) -> tuple[Array, Failures]:
     images, failures = np.empty((len(sources), *shape), np.float32), Failures()
     for index in each(range(len(sources)), "Reading images"):
         try:
-            images[index - len(failures)] = read_image(sources[index], shape[:2], shape[2])
+            images[index - len(failures)] = read_image(
+                sources[index], shape[:2], shape[2], guess_depth=guess_depth
+            )
         except InputError as error:
             failures[index] = str(error)
     return images[: len(sources) - len(failures)], failures

@@ -160,7 +160,7 @@ class Trainer:
                 self.rule.direct(self.network)
                 optimiser.step()
                 for layer in self.network.layers:
-                    layer._constrain()
+                    layer.constrain()
         return True
 
     def _restore(self, state: State, optimiser: torch.optim.Optimizer, rate: float) -> None:

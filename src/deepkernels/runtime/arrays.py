@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.errors import InputError, warn
 
 Array = NDArray[Any]
 
 _USUAL_CHANNELS = (1, 3)
+_LEAST_PICTURE_SIDE = 8
 
 
 def as_numbers(values: Any, name: str) -> Array:
@@ -45,9 +46,19 @@ def as_rows(values: Any, name: str = "X") -> Array:
     return array
 
 
+def looks_like_one_image(shape: tuple[int, ...]) -> bool:
+    """Say whether a shape is likelier one RGB or RGBA image than a batch of narrow grey ones."""
+    return len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) >= _LEAST_PICTURE_SIDE
+
+
 def as_images(values: Any, name: str = "X") -> Array:
     """Return images of shape (n, height, width, channels)."""
     array = as_numbers(values, name)
+    if looks_like_one_image(array.shape):
+        warn(
+            f"{name} of shape {array.shape} is read as {len(array)} grey images. For one colour "
+            f"image, pass {name}[None]; {name}[..., None] says that they are grey."
+        )
     if array.ndim == 3:
         return array[..., None]
     if array.ndim != 4:
