@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# On Linux, PyPI's torch brings gigabytes of CUDA libraries that no test needs.
+CPU_TORCH := https://download.pytorch.org/whl/cpu
 
 .PHONY: demo test test-slow test-oldest lint format docs
 
@@ -43,5 +45,7 @@ docs: .venv/dev
 
 .venv/dev: .venv/core
 	$(INSTALL) "pip>=25.1"
-	$(INSTALL) --editable ".[plot,vision,cluster,cuda]" --group dev
+	$(INSTALL) --no-deps --retries 0 --timeout 20 --index-url $(CPU_TORCH) torch \
+		|| echo "PyTorch's CPU build is out of reach, so it comes from PyPI."
+	$(INSTALL) --editable ".[plot,vision,cluster]" --group dev
 	touch $@

@@ -1,14 +1,46 @@
-"""The built package, with only its core dependencies, outside the checkout."""
+"""The package resolves on every platform, and works outside the checkout without its extras."""
 
 import os
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 from samples import customers, stripes, write_folder
 
 ROOT = Path(__file__).parent.parent
+EXTRAS = set(
+    tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+)
+PLATFORMS = {
+    "x86_64-manylinux_2_28": EXTRAS,
+    "aarch64-manylinux_2_28": EXTRAS,
+    "aarch64-apple-darwin": EXTRAS - {"cuda"},
+    "x86_64-pc-windows-msvc": EXTRAS - {"cuda"},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("python", "pinned"), [("3.11", True), ("3.13", False)])
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_the_extras_resolve_to_wheels_on_pypi_alone(platform, python, pinned):
+    """What resolves all the extras together also resolves each combination of them."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--no-config"]
+    command += ["--python-platform", platform, "--python-version", python, "--only-binary=:all:"]
+    command += [f"--extra={extra}" for extra in PLATFORMS[platform]]
+    command += ["--constraint=constraints.txt", "--group=dev"] if pinned else []
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0", "UV_NATIVE_TLS": "1"}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    # A resolver can dodge a clash by going back to an old torch.
+    torch = re.compile(r"^torch==(\S+)", re.MULTILINE)
+    texts = result.stdout, (ROOT / "constraints.txt").read_text()
+    found, tested = (Version(torch.search(text)[1]) for text in texts)
+    assert found >= tested
+    assert found.local is None
 
 
 @pytest.mark.slow
@@ -20,8 +52,8 @@ def test_a_wheel_fits_and_predicts_in_a_clean_environment(tmp_path):
     call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     call(sys.executable, "-m", "venv", "env")
     call("env/bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
-    assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/py.typed"))
-    assert list(tmp_path.glob("env/lib/*/site-packages/deepkernels/super_resolution/t91.dk"))
+    for name in "py.typed", "__init__.pyi", "super_resolution/t91.dk":
+        assert list(tmp_path.glob(f"env/lib/*/site-packages/deepkernels/{name}"))
     customers().to_csv(tmp_path / "table.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
     for data, count in ("table.csv", 60), ("photos", 24):
