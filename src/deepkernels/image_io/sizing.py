@@ -1,7 +1,9 @@
 """The size and channels at which a set of images is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,22 +15,38 @@ from deepkernels.runtime.progress import each
 
 Shape = tuple[int, int, int]
 Failures = dict[int, str]
+Result = TypeVar("Result")
 
 USUAL_SIDE = 32
 _SIDE_STEP = 8  # The pools divide such sides evenly.
 _MOST_STRETCH = 4
 
 
+def read_each(
+    sources: Sequence[Source],
+    read: Callable[[Source], Result],
+    failures: Failures,
+    order: Iterable[int] | None = None,
+) -> Iterator[tuple[int, Result]]:
+    """Yield each readable source's position and result, and note in `failures` why others are not.
+
+    `order` gives the positions to read, perhaps through `progress.each`; by default, all.
+    """
+    for index in range(len(sources)) if order is None else order:
+        try:
+            result = read(sources[index])
+        except InputError as error:
+            failures[index] = str(error)
+        else:
+            yield index, result
+
+
 def find_shapes(sources: Sequence[Source]) -> tuple[Array, Failures]:
     """Return the shapes of the images whose headers can be read, and why the others cannot."""
     if isinstance(sources, np.ndarray):
         return np.array([sources.shape[1:]]), {}
-    shapes, failures = [], {}
-    for index, source in enumerate(sources):
-        try:
-            shapes.append(shape_of(source))
-        except InputError as error:
-            failures[index] = str(error)
+    failures = Failures()
+    shapes = [shape for _, shape in read_each(sources, shape_of, failures)]
     if not shapes:
         raise none_readable(failures)
     return np.array(shapes), failures
@@ -63,13 +81,10 @@ def read_all(
         "Use a smaller size.",
     )
     images, failures = np.empty((len(sources), *shape), np.float32), Failures()
-    for index in each(range(len(sources)), "Reading images"):
-        try:
-            images[index - len(failures)] = read_image(
-                sources[index], shape[:2], shape[2], guess_depth=guess_depth
-            )
-        except InputError as error:
-            failures[index] = str(error)
+    read = partial(read_image, size=shape[:2], channels=shape[2], guess_depth=guess_depth)
+    order = each(range(len(sources)), "Reading images")
+    for index, image in read_each(sources, read, failures, order):
+        images[index - len(failures)] = image
     return images[: len(sources) - len(failures)], failures
 
 

@@ -7,13 +7,13 @@ from torch.nn import functional
 from deepkernels.architectures import Layer
 
 _MOST_ITERATIONS = 30
-_LEAST_GAIN = 1e-2  # The share of the mean gap 1 - cosine that an iteration must remove.
+_LEAST_GAIN = 1e-2  # The share of the mean of 1 - cosine that an iteration must remove.
 _SIMILARITIES_IN_A_BLOCK = 2**22
 
 
 def sample_patches(maps: Tensor, layer: Layer, per_map: int, generator: torch.Generator) -> Tensor:
     """Return patches from random positions of maps (n, channels, h, w), laid out like filters."""
-    windows = functional.pad(maps, [layer._margin] * 4).unfold(2, layer.patch, 1)
+    windows = functional.pad(maps, [layer.margin] * 4).unfold(2, layer.patch, 1)
     windows = windows.unfold(3, layer.patch, 1)
     count, _, height, width = windows.shape[:4]
     positions = torch.rand(count, height * width, generator=generator).argsort()[:, :per_map]

@@ -56,7 +56,7 @@ class CKNMixin:
         else:
             check_choice("preprocessing", self.preprocessing, METHODS)
             stage = ImagePreprocessor(self.preprocessing)
-        self.architecture._sizes((images.shape[1], images.shape[2]))
+        self.architecture.map_sizes((images.shape[1], images.shape[2]))
         layers = list(self.architecture.layers)
         if stage.method in PATCH_METHODS and layers:
             stage.set_params(patch=layers[0].patch, padding=layers[0].padding)

@@ -25,7 +25,10 @@ from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import note, showing
 from deepkernels.runtime.threads import serial_blas
-from deepkernels.solvers.problem import Linear, Problem, merge_identical
+from deepkernels.solvers.losses import hits
+from deepkernels.solvers.merging import merge_identical
+from deepkernels.solvers.problem import Problem
+from deepkernels.solvers.solutions import Linear
 
 _RIDGE = 1e-3
 _BATCH = 128
@@ -80,10 +83,10 @@ class _Classification:
         return torch.tensor(signs).to(weight), torch.tensor(weights).to(weight)
 
     def _accuracy(self, margins: Tensor) -> float:
-        judged, scores = self.problem.subset(self.validation), margins.cpu().numpy()
-        return (
-            float(np.average(judged.hits(scores), weights=judged.weights)) if len(scores) else 0.0
-        )
+        if not len(margins):
+            return 0.0
+        held_out = self.problem.subset(self.validation)
+        return float(np.average(hits(margins.cpu().numpy(), held_out), weights=held_out.weights))
 
     def solve_head(self) -> tuple[float, float]:
         samples = np.concatenate([self.train, self.validation])
@@ -196,18 +199,21 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
         self.progress = progress
 
     @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on images (n, height, width, channels) and classes, or a 0/1 matrix of labels."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit on images (n, height, width, channels) and classes, or a 0/1 matrix of labels.
+
+        Images with the same value in `groups`, such as a slide or a patient, are held out together.
+        """
         check_integer("max_epochs", self.max_epochs, 0)
         check_number("learning_rate", self.learning_rate, strict=True)
         if self.regularization is not None:
             check_number("regularization", self.regularization, strict=True)
         images = as_images(X)
-        problem = self._problem(y, sample_weights(sample_weight, len(images)))
+        problem = self._problem(y, sample_weights(sample_weight, len(images)), groups)
         merged = merge_identical(images, weigh_classes(problem, self.classes_, self.class_weight))
         with showing(self.progress), serial_blas():
             validation, held_out = self._train(images[merged.first], merged.problem)
-        self._calibrate(problem, merged, validation, held_out)
+        self._finish(problem, merged, validation, held_out)
         return self
 
     def _train(self, images: Array, problem: Problem) -> tuple[Array, Array]:
@@ -241,8 +247,9 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
             trainer = Trainer(network, task, SphereDescent(self.learning_rate, metrics), seed)
             return trainer.run(start, epochs, checkpoint, name)
 
-        fold = problem.folds(5)[-1]
-        validation = fold[problem.judged[fold] > 0] if problem.judged[fold].any() else fold
+        _, fold = problem.splits(5)[-1]
+        is_scored = problem.scoring_weights[fold] > 0
+        validation = fold[is_scored] if is_scored.any() else fold
         train = np.setdiff1d(everything, validation) if len(images) > 1 else everything
         state = run("selection", train, self.regularization, self.max_epochs)
         self.history_, self.epochs_ = np.array(state.history), state.best_epoch
@@ -274,6 +281,8 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
             "learn_alpha": self.learn_alpha,
             "seed": generator.initial_seed(),
         }
+        if problem.holdout.units is not None:
+            settings["groups"] = problem.holdout.units
         return Checkpoint.of(self.checkpoint, settings, [images, problem.targets, problem.weights])
 
     def _scores(self, samples: Array) -> Array:

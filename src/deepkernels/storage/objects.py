@@ -12,12 +12,16 @@ from deepkernels.runtime.fitting import fitted_attributes
 from deepkernels.storage.schema import Node, map_nodes, map_tree
 from deepkernels.storage.types import TYPES
 
-_NAMES = {f"deepkernels.{stored.place}": name for name, stored in TYPES.items()}
-
 
 def type_name(value: Any) -> str | None:
     """Return the name under which an object's class is stored, if it is."""
-    return _NAMES.get(f"{type(value).__module__}:{type(value).__qualname__}")
+    place = f"{type(value).__module__}:{type(value).__qualname__}"
+    return next((n for n, stored in TYPES.items() if f"deepkernels.{stored.place}" == place), None)
+
+
+def class_of(name: str) -> Any:
+    module, class_name = TYPES[name].place.split(":")
+    return getattr(import_module(f"deepkernels.{module}"), class_name)
 
 
 def describe(value: Any) -> Any:
@@ -69,8 +73,7 @@ def _built(node: Node) -> Any:
     unknown = InputError(f"It holds a {node.type!r} from a newer release. Upgrade deepkernels.")
     if node.type not in TYPES:
         raise unknown
-    module, class_name = TYPES[node.type].place.split(":")
-    kind = getattr(import_module(f"deepkernels.{module}"), class_name)
+    kind = class_of(node.type)
     arguments = {key: item for key, item in node.fields.items() if not key.endswith("_")}
     if not set(arguments) <= set(inspect.signature(kind).parameters):
         raise unknown

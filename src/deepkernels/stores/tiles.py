@@ -25,7 +25,7 @@ class Job:
 
     def tile_side(self) -> int:
         longest = max(len(self.X), len(self.Y))
-        side = math.sqrt(_SECONDS_A_TILE / self.kernel._seconds_a_pair(self.X.shape[1:]))
+        side = math.sqrt(_SECONDS_A_TILE / self.kernel.seconds_a_pair(self.X.shape[1:]))
         side = max(min(side, longest / _LEAST_TILES_A_SIDE), longest / _MOST_TILES_A_SIDE)
         return LANES * math.ceil(min(max(side, _SIDES[0]), _SIDES[1]) / LANES)
 

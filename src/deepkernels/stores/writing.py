@@ -34,7 +34,7 @@ def store_gram(
         client: A Dask `Client` or a scheduler's address; None uses this machine's threads.
     """
     layout.check_kernel(kernel)
-    rows, columns = kernel._checked_samples(X, Y)
+    rows, columns = kernel.checked_samples(X, Y)
     # Dask gives each task one thread.
     job = Job(
         kernel if client is None else clone(kernel).set_params(n_jobs=1, progress=False),
