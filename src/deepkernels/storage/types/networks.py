@@ -1,6 +1,7 @@
 """Finite networks and their input stages."""
 
 from deepkernels.storage.schema import Stored
+from deepkernels.storage.types.estimators import CLASSIFIER
 
 TYPES = {
     "image_preprocessor": Stored(
@@ -12,7 +13,7 @@ TYPES = {
     ),
     "ckn_classifier": Stored(
         "networks.supervised:CKNClassifier",
-        fitted="calibration_ classes_ epochs_ filters_ held_out_score_ history_ input_scale_ "
+        fitted=f"{CLASSIFIER} epochs_ filters_ history_ input_scale_ "
         "preprocessor_ regularization_ solution_",
     ),
     "finite_classifier": Stored(
