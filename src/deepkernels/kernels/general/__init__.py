@@ -1,0 +1,1 @@
+"""Kernels of any architecture: every activation, biases, strides, residuals, signals, volumes."""
