@@ -219,6 +219,6 @@ def test_stacking_weighs_by_inverse_error(rng):
 
 def test_the_conformal_quantile_has_the_finite_sample_correction():
     errors = HeldOutErrors(np.arange(1.0, 20)[:, None], np.ones(19), 19)
-    assert errors.quantile(0.88) == 18
+    assert errors.size_quantile(0.88) == 18
     with pytest.raises(dk.InputError, match="needs 99 distinct training rows"):
-        errors.quantile(0.99)
+        errors.size_quantile(0.99)

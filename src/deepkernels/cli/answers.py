@@ -21,7 +21,7 @@ def held_out_line(measure: str, model: Any, samples: int) -> str:
 
 def classified(model: Any, found: Any, with_probabilities: bool) -> pd.DataFrame:
 
-    names, chosen = label_names(model), model._decide(found)
+    names, chosen = label_names(model), model.decide(found)
     if chosen.ndim == 2:
         chosen = [
             ";".join(name for name, on in zip(names, row, strict=True) if on) for row in chosen

@@ -7,11 +7,19 @@ from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from deepkernels.estimators import machine
-from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassifier
+from deepkernels.estimators.base import Scorer
+from deepkernels.estimators.classifier import ScoringClassifier
+from deepkernels.estimators.foreign_kernels import (
+    FunctionKernel,
+    Precomputed,
+    read_matrix,
+    row_keys,
+)
 from deepkernels.estimators.machine import Machine, PredictiveDeviation
+from deepkernels.estimators.regressor import IntervalRegressor
 from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.kernels.dense import DenseKernel
-from deepkernels.runtime.arrays import Array, as_images
+from deepkernels.runtime.arrays import Array, as_images, as_numbers
 from deepkernels.runtime.errors import InputError, check_choice, check_number
 from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import showing
@@ -39,21 +47,43 @@ class _KernelEstimator(Scorer):
             self.kernel_ = DenseKernel(input_bias=1.0, normalize=True)
         elif callable(self.kernel) and hasattr(self.kernel, "diag"):
             self.kernel_ = clone(self.kernel, safe=False)
+        elif callable(self.kernel):
+            self.kernel_ = FunctionKernel(self.kernel)
+        elif self._is_precomputed():
+            self.kernel_ = Precomputed()
         else:
-            raise InputError(f"kernel must be a kernel such as DenseKernel(), not {self.kernel!r}.")
+            raise InputError(
+                "kernel must be a kernel such as DenseKernel(), a function of two arrays of "
+                f"samples, or 'precomputed', not {self.kernel!r}."
+            )
         return self._read(X, reset=True)
 
-    def _read(self, X: Any, reset: bool = False) -> Array:
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _read(self, X: Any, reset: bool = False) -> Any:
+        if isinstance(self.kernel_, Precomputed):
+            return read_matrix(self, X, reset)
+        if isinstance(self.kernel_, FunctionKernel) and np.ndim(X) > 2:
+            return as_numbers(X, "X")
         if getattr(self.kernel_, "requires_vector_input", True):
             return validate_data(self, X, reset=reset)
         return as_images(X)
 
-    def _solve(self, samples: Array, problem: Problem, gram: Any) -> tuple[Merged, Fit]:
-        merged = merge_identical(samples, problem)
-        distinct = samples[merged.first]
-        source: tuple[Any, Array] = self.kernel_, distinct
-        if gram is not None:
-            source = machine.looking_up(open_gram(gram, self.kernel_, samples)), merged.first
+    def _solve(self, samples: Any, problem: Problem, gram: Any) -> tuple[Merged, Fit]:
+        source: tuple[Any, Array]
+        if self._is_precomputed():
+            if gram is not None:
+                raise InputError("With kernel='precomputed', pass the matrix or store as X.")
+            merged = merge_identical(row_keys(samples), problem)
+            distinct = merged.first  # The kernel knows a training sample by its number.
+            source = machine.looking_up(samples.__getitem__), distinct
+        else:
+            merged = merge_identical(samples, problem)
+            distinct = samples[merged.first]
+            source = self.kernel_, distinct
+            if gram is not None:
+                source = machine.looking_up(open_gram(gram, self.kernel_, samples)), merged.first
         given = self.alpha if self.solver == "ridge" else self.C
         fit, self.solver_ = machine.solve(*source, merged.problem, self.solver, given)
         self.alpha_ = fit.regularization if self.solver == "ridge" else None
@@ -64,6 +94,11 @@ class _KernelEstimator(Scorer):
     def _scores(self, samples: Array) -> Array:
         return self.machine_.scores(samples)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed()
+        return tags
+
 
 class KernelClassifier(_KernelEstimator, ScoringClassifier):
     """Classification with any kernel, tuned on the training samples alone.
@@ -72,10 +107,13 @@ class KernelClassifier(_KernelEstimator, ScoringClassifier):
     follows the memory budget, ridge switches to a Nystrom approximation.
 
     Args:
-        kernel: A `DenseKernel`, a `ConvKernel`, or a kernel of `sklearn.gaussian_process`. None
-            means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
+        kernel: A `DenseKernel`, a `ConvKernel`, a kernel of `sklearn.gaussian_process`, or a
+            function from two arrays of samples to their matrix. None means
+            `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features. With
+            `"precomputed"`, X is the matrix between its samples and the training samples, as an
+            array or as a store from `store_gram`.
         solver: `"ridge"` on one-hot targets, or `"svm"` with a machine for each pair of classes.
-        alpha: For ridge, the strength; None chooses it by exact leave-one-out.
+        alpha: For ridge, the strength; None chooses it by exact held-out errors.
         C: For the SVM, the cost; None chooses it by five folds of one Gram matrix.
         class_weight: None, `"balanced"`, or a dict from class to weight. Probabilities then refer
             to the reweighted classes.
@@ -127,6 +165,8 @@ class KernelClassifier(_KernelEstimator, ScoringClassifier):
         """Fit on samples `X` and classes (n,) or a 0/1 matrix of labels (n, labels).
 
         `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
+        Samples with one value in `groups` are held out together. With `order_by`, a date or number
+        for each sample, later samples are predicted from earlier ones.
         """
         samples = self._read_training(X)
         problem = self._problem(y, sample_weights(sample_weight, len(samples)), groups, order_by)
@@ -149,11 +189,14 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
     follows the memory budget, ridge switches to a Nystrom approximation.
 
     Args:
-        kernel: A `DenseKernel`, a `ConvKernel`, or a kernel of `sklearn.gaussian_process`. None
-            means `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features.
-        solver: `"ridge"`, or `"svm"` with a tube of 0.05 deviations of the target. An SVM's
-            deviations and intervals have one width for all samples.
-        alpha: For ridge, the strength; None chooses it by exact leave-one-out.
+        kernel: A `DenseKernel`, a `ConvKernel`, a kernel of `sklearn.gaussian_process`, or a
+            function from two arrays of samples to their matrix. None means
+            `DenseKernel(input_bias=1, normalize=True)`, which suits standardised features. With
+            `"precomputed"`, X is the matrix between its samples and the training samples, as an
+            array or as a store from `store_gram`.
+        solver: `"ridge"`, or `"svm"` with a tube of 0.05 deviations of the target. With an SVM or
+            a precomputed matrix, deviations follow the noise but not the distance to the data.
+        alpha: For ridge, the strength; None chooses it by exact held-out errors.
         C: For the SVM, the cost for a standardised target; None chooses it by five folds.
         progress: Show progress and notes on standard error.
 
@@ -200,24 +243,39 @@ class KernelRegressor(_KernelEstimator, IntervalRegressor):
         """Fit on samples `X` and targets (n,) or (n, outputs).
 
         `gram` is the path or the array of `store_gram(kernel, X)`, to read instead of computing it.
+        Samples with one value in `groups` are held out together. With `order_by`, a date or number
+        for each sample, later samples are predicted from earlier ones.
         """
         samples = self._read_training(X)
         problem = self._problem(y, sample_weights(sample_weight, len(samples)), groups, order_by)
         with showing(self.progress):
             merged, fit = self._solve(samples, problem, gram)
-            weights, rows = merged.problem.weights, np.arange(len(fit.held_out))
-            self.spread_ = None
-            if self.solver == "ridge":
-                support = self.machine_.samples, weights[fit.support]
-                self.spread_ = PredictiveDeviation(self.kernel_, *support, fit.regularization)
-            if self.solver_ == "ridge":
-                deviations = machine.held_out_deviations(fit, weights)
-            else:
-                if self.solver_ == "nystrom":  # Landmarks would look surer than new rows do.
-                    rows = rows[len(fit.support) :][:_ROWS_TO_SCALE_ERRORS]
-                deviations = self._deviations(samples[merged.first[rows]])
-        self._finish(problem, merged, rows, fit.held_out[rows], deviations)
+            rows, deviations = self._held_out_deviations(samples, merged, fit)
+        columns = self._noise_columns(samples)[merged.first]
+        self._finish(problem, merged, rows, fit.held_out[rows], deviations, columns=columns)
         return self
+
+    def _held_out_deviations(
+        self, samples: Any, merged: Merged, fit: Fit
+    ) -> tuple[Array, Array | None]:
+        """Set `spread_`, and return the rows that measure the errors, with their deviations."""
+        weights, rows, self.spread_ = merged.problem.weights, np.arange(len(fit.held_out)), None
+        # A precomputed matrix lacks the kernel of each new sample with itself.
+        if self.solver == "svm" or self._is_precomputed():
+            return rows, None
+        support = self.machine_.samples, weights[fit.support]
+        self.spread_ = PredictiveDeviation(self.kernel_, *support, fit.regularization)
+        if self.solver_ == "ridge":
+            return rows, machine.held_out_deviations(fit, weights)
+        rows = rows[len(fit.support) :][:_ROWS_TO_SCALE_ERRORS]  # Landmarks would look too sure.
+        return rows, self._deviations(samples[merged.first[rows]])
+
+    def answers_from(self, scores: Array) -> Array:
+        return scores  # Only the intervals stop at the target's range: this is the plain machine.
+
+    def _noise_columns(self, samples: Any) -> Array:
+        is_table = not self._is_precomputed() and samples.ndim == 2
+        return samples if is_table else super()._noise_columns(samples)
 
     def _deviations(self, samples: Array) -> Array:
         return np.ones(len(samples)) if self.spread_ is None else self.spread_.deviations(samples)

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import r2_score
 
+from deepkernels.estimators.evaluation import Estimate, Evaluation
+from deepkernels.metrics import METRICS
 from deepkernels.runtime.arrays import Array, reciprocal
 from deepkernels.runtime.errors import warn
 from deepkernels.solvers.holdout import Holdout
@@ -99,6 +101,17 @@ class HeldOutRecord:
         """
         gain, error = self._gain_in_squared_error()
         return bool(gain > _CLEAR_GAIN * error)
+
+    def evaluation(self) -> Evaluation:
+        targets, predictions, weights = self.scored()
+        truth = targets.argmax(axis=1) if self.task == "classes" else targets
+        constant = self.baseline_predictions()[0]
+        return Evaluation(self.task, truth, predictions, constant, weights, self.units)
+
+    def summary(self) -> dict[str, Estimate]:
+        """Return every score with its baseline and standard error, by its name in `METRICS`."""
+        estimates, usual = self.evaluation().estimates(), next(iter(METRICS[self.task]))
+        return estimates | {usual: Estimate(self.score, self.standard_error, self.baseline)}
 
     def warn_if_no_better_than_baseline(self) -> None:
         targets = self.scored()[0]

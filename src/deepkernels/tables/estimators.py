@@ -10,8 +10,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deepkernels.estimators import machine
-from deepkernels.estimators.base import IntervalRegressor, Scorer, ScoringClassifier
+from deepkernels.estimators.base import Scorer
+from deepkernels.estimators.classifier import ScoringClassifier
 from deepkernels.estimators.machine import Machine
+from deepkernels.estimators.regressor import IntervalRegressor
 from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.runtime.arrays import Array, as_numbers
 from deepkernels.runtime.errors import InputError, check_choice, check_number, warn
@@ -270,6 +272,8 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         (142, 2)
     """
 
+    _choices = 3.0
+
     def __init__(
         self,
         *,
@@ -279,6 +283,7 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         trees: bool = True,
         roles: Mapping[Any, str] | None = None,
         missing_values: Sequence[float] | None = None,
+        target_range: Any = "auto",
         progress: bool = False,
     ) -> None:
         self.scoring = scoring
@@ -287,6 +292,7 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         self.trees = trees
         self.roles = roles
         self.missing_values = missing_values
+        self.target_range = target_range
         self.progress = progress
 
     @atomic_fit
@@ -309,8 +315,17 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
         if deviations is None:
             deviations = self._deviations(rows[merged.first[trained.rows]])
         self._finish(
-            problem, merged, trained.rows, trained.held_out, deviations, positions=positions
+            problem,
+            merged,
+            trained.rows,
+            trained.held_out,
+            deviations,
+            positions=positions,
+            columns=rows[merged.first],
         )
+
+    def _noise_columns(self, samples: Array) -> Array:
+        return samples
 
     def _deviations(self, samples: Array) -> Array:
         return self.spread_.deviations(self.spread_view_(samples))
