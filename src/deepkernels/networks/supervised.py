@@ -285,11 +285,17 @@ class CKNClassifier(CKNMixin, ScoringClassifier):
             settings["groups"] = problem.holdout.units
         return Checkpoint.of(self.checkpoint, settings, [images, problem.targets, problem.weights])
 
-    def _scores(self, samples: Array) -> Array:
-        network, maps = self.filters_.network(torch_device(self.device)), self._maps(samples)
+    def _feature_batches(self, images: Array) -> Iterator[Array]:
+        network, maps = self.filters_.network(torch_device(self.device)), self._maps(images)
         with serial_blas():
-            batches = network.inputs_of(len(network), maps, np.arange(len(samples)))
-            features = (hinge.unit_features(last, self.architecture.readout) for last in batches)
-            return np.concatenate(
-                [self.solution_.scores(f.cpu().double().numpy()) for f in features]
-            )
+            for last in network.inputs_of(len(network), maps, np.arange(len(images))):
+                yield hinge.unit_features(last, self.architecture.readout).cpu().numpy()
+
+    def _scores(self, samples: Array) -> Array:
+        batches = self._feature_batches(samples)
+        return np.concatenate([self.solution_.scores(batch.astype(float)) for batch in batches])
+
+
+def head_features(model: CKNClassifier, images: Array) -> Array:
+    """Return the features (n, d) in which a fitted model's scores are linear."""
+    return np.concatenate(list(model._feature_batches(images)))
