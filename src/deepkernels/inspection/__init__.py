@@ -1,0 +1,1 @@
+"""Looking into a fitted model: reasons for its predictions, doubtful labels, and a report."""
