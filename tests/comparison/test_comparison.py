@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import customers
+from sklearn import metrics
 
 import deepkernels as dk
+from deepkernels.comparison import baselines
 from deepkernels.comparison.validation import _splits
 
 TABLE = customers(70)
@@ -16,15 +18,53 @@ X = TABLE.drop(columns=["plan", "spend"])
 )
 def test_scores_and_a_report_that_escapes_the_users_text(tmp_path, target, metric, section):
     y = TABLE[target].replace("Gold", "<script>alert(1)</script>")
-    result = dk.compare(X.rename(columns={"income": "<b>$x^$ 收入"}), y, folds=2)
+    result = dk.compare(X.rename(columns={"income": "<b>$x^$ 收入"}), y, folds=2, search="fast")
     assert (result.metric, len(result.scores)) == (metric, 6)
     assert result.scores.loc["NTK", "score"] > 0.75
     assert result.scores["score"].min() > 0.3
+    assert set(result.importances.index[:2]) == {"<b>$x^$ 收入", "region"}
     assert sorted(result.predictions.index) == list(X.index)
     result.write_report(tmp_path / "report.html", "<i>title")
     page = (tmp_path / "report.html").read_text()
     assert all(word in page for word in (section, "Calibration", "Importances", "&lt;i&gt;title"))
     assert not any(text in page for text in ("<script", "<b>", "<i>", "http"))
+
+
+def test_scoring_ranks_the_models_and_every_metric_is_that_of_the_predictions(monkeypatch):
+    monkeypatch.setattr(baselines, "NAMES", ("Gaussian SVM", "Linear model"))
+    y = TABLE["spend"] > TABLE["spend"].quantile(0.8)
+    result = dk.compare(X, y, folds=2, scoring="neg_log_loss", search="fast")
+    assert result.metric == "log loss"
+    assert result.scores["score"].is_monotonic_increasing
+    assert result.metrics["ROC AUC"].min() > 0.8
+    truth, chosen = result.predictions["target"], result.predictions["NTK"]
+    np.testing.assert_array_equal(result.confusion, metrics.confusion_matrix(truth, chosen))
+    for label, score, found in [
+        ("log loss", metrics.log_loss, result.uncertainty[True]),
+        ("ROC AUC", metrics.roc_auc_score, result.uncertainty[True]),
+        ("average precision", metrics.average_precision_score, result.uncertainty[True]),
+        ("recall", metrics.recall_score, chosen),
+    ]:
+        halves = score(truth[:35], found[:35]), score(truth[35:], found[35:])
+        assert result.metrics.loc["NTK", label] == pytest.approx(np.mean(halves))
+        assert label in repr(result)
+
+
+@pytest.mark.parametrize("holding_out", [{"groups": np.arange(70) // 5}, {"ordered": True}])
+def test_groups_and_order_reach_the_tuning(monkeypatch, holding_out):
+    holdouts, fit = [], dk.NTKClassifier.fit
+
+    def spying(model, *arguments, **keywords):
+        holdouts.append(fit(model, *arguments, **keywords).held_out_.holdout)
+        return model
+
+    monkeypatch.setattr(dk.NTKClassifier, "fit", spying)
+    monkeypatch.setattr(baselines, "NAMES", ("Linear model",))
+    y = TABLE["plan"].mask(np.arange(70) == 69, "a class that no training fold of time has")
+    result = dk.compare(X, y, folds=2, search="fast", **holding_out)
+    assert all(holdout.units is not None for holdout in holdouts)
+    assert [holdout.is_ordered for holdout in holdouts] == ["ordered" in holding_out] * 3
+    assert result.scores["score"].min() > 0.6
 
 
 def test_folds_respect_groups_and_time():
