@@ -1,10 +1,14 @@
 from . import architectures as architectures
+from .architectures import GELU as GELU
+from .architectures import Activation as Activation
 from .architectures import Architecture as Architecture
 from .architectures import AveragePool as AveragePool
+from .architectures import Erf as Erf
 from .architectures import Exponential as Exponential
 from .architectures import GaussianPool as GaussianPool
 from .architectures import GlobalPool as GlobalPool
 from .architectures import Layer as Layer
+from .architectures import LeakyReLU as LeakyReLU
 from .architectures import ReLU as ReLU
 from .comparison.ranking import plot_pairwise as plot_pairwise
 from .comparison.ranking import rank_models as rank_models
@@ -12,6 +16,9 @@ from .comparison.validation import compare as compare
 from .estimators.kernel import KernelClassifier as KernelClassifier
 from .estimators.kernel import KernelRegressor as KernelRegressor
 from .images.classifier import ImageClassifier as ImageClassifier
+from .inspection.auditing import audit as audit
+from .inspection.explanation import explain as explain
+from .inspection.report import write_report as write_report
 from .kernels.conv import ConvKernel as ConvKernel
 from .kernels.dense import DenseKernel as DenseKernel
 from .networks.finite import FiniteNetworkClassifier as FiniteNetworkClassifier
