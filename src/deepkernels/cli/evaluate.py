@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from deepkernels.cli import options
-from deepkernels.cli.console import show
+from deepkernels.cli.answer_flags import DecisionFlags
+from deepkernels.cli.console import show_rows
 from deepkernels.cli.reading import ReadingFlags
+from deepkernels.runtime.errors import InputError
 
 
 def evaluate(
@@ -15,24 +17,42 @@ def evaluate(
     model_file: options.Model,
     data: Annotated[Path, Argument(metavar="DATA", help="Labelled data, laid out as for `fit`.")],
     target: options.Target = None,
+    scoring: options.Scoring = None,
+    groups: Annotated[
+        str | None,
+        Option(
+            "--groups",
+            metavar="COLUMN",
+            help="Tables: rows with one value here count as one piece of evidence in the standard errors.",
+        ),
+    ] = None,
+    decision_flags: DecisionFlags,
     backbone: options.MovedBackbone = None,
     device: options.Device = "cpu",
     reading_flags: ReadingFlags,
     quiet: options.Quiet = False,
 ) -> None:
     """Score a model on labelled data that it was not fitted on."""
-    from deepkernels.cli import image_models, inputs, table_models
+    from deepkernels.cli import image_models, inputs, scores, table_models
     from deepkernels.runtime.files import about
     from deepkernels.runtime.progress import showing
 
     model, takes_images = inputs.load_model(model_file, quiet, device, backbone)
+    decision_flags.check(model)
+    if takes_images and groups is not None:
+        raise InputError("--groups is for tables.")
     reading = reading_flags.options()
     with about(data), showing(not quiet):
-        count, scores = (image_models if takes_images else table_models).evaluate(
-            model, data, reading, target
-        )
-    shown = {
-        name: f"{value:.4f}" if 1e-3 < abs(value) < 1e9 else f"{value:.4g}"
-        for name, value in scores.items()
-    }
-    show({"images" if takes_images else "rows": str(count)} | shown)
+        if takes_images:
+            outcome = image_models.evaluate(model, data, reading, target)
+        else:
+            outcome = table_models.evaluate(model, data, reading, target, groups)
+    if isinstance(outcome, tuple) and isinstance(outcome[1], dict):  # ALIAS
+        return show_rows([[f"{name}  {value:.4f}"] for name, value in outcome[1].items()])
+    outcome = outcome[1] if isinstance(outcome, tuple) else outcome  # ALIAS
+    lines = [
+        ("images" if takes_images else "rows", str(len(outcome.truth))),
+        *scores.evaluation_lines(model, outcome, scoring, decision_flags),
+    ]
+    width = max(len(name) for name, _ in lines)
+    show_rows([[f"{name:<{width}}  {value}"] for name, value in lines])

@@ -33,19 +33,17 @@ def fit(
     balanced: Annotated[
         bool, Option("--balanced", help="Give every class the same total weight.")
     ] = False,
-    scoring: Annotated[
-        str | None,
+    groups: options.Groups = None,
+    order_by: options.OrderBy = None,
+    scoring: options.Scoring = None,
+    search: options.Search = None,
+    time_limit: options.TimeLimit = None,
+    trees: Annotated[
+        bool | None,
         Option(
-            "--scoring",
-            metavar="NAME",
-            help="Tables: tune for accuracy, balanced_accuracy, neg_log_loss, "
-            "roc_auc, r2 or neg_mean_absolute_error.",
-        ),
-    ] = None,
-    search: Annotated[
-        str | None,
-        Option(
-            "--search", metavar="NAME", help="Tables: ensemble, or paper for the paper's SVM grid."
+            "--trees/--no-trees",
+            show_default=False,
+            help="Tables: whether trees may join the kernels, as they do by default.",
         ),
     ] = None,
     image_flags: ImageFitFlags,
@@ -64,18 +62,22 @@ def fit(
     check_writable(output, data)
     reading = reading_flags.options()
     for_images = given(**vars(image_flags))
+    for_tables = given(scoring=scoring, search=search, time_limit=time_limit, trees=trees)
     shared = given(class_weight="balanced" if balanced else None)
     with about(data), showing(not quiet):
         table = inputs.read_data(data, reading, target)
         if table is not None and not lists_images(table.cells, bool(for_images)):
             _refuse(for_images, "a table")
-            training = inputs.training_table(table, target, task, drop, missing, keep_case)
+            training = inputs.training_table(
+                table, target, task, drop, missing, keep_case, groups=groups, order_by=order_by
+            )
             model, lines = table_models.fit(
-                training, shared | given(scoring=scoring, search=search, missing_values=missing)
+                training, shared | for_tables | given(missing_values=missing)
             )
         else:
             _refuse(
-                given(task=task, drop=drop, missing=missing, scoring=scoring, search=search),
+                for_tables
+                | given(task=task, drop=drop, missing=missing, groups=groups, order_by=order_by),
                 "images",
             )
             labelled = image_models.labelled_images(data, table, target)
@@ -86,4 +88,4 @@ def fit(
 
 def _refuse(arguments: dict[str, Any], kind: str) -> None:
     if arguments:
-        raise InputError(f"--{next(iter(arguments))} does not apply to {kind}.")
+        raise InputError(f"--{next(iter(arguments)).replace('_', '-')} does not apply to {kind}.")

@@ -8,9 +8,11 @@ import pandas as pd
 
 from deepkernels.images.classifier import ImageClassifier
 from deepkernels.runtime.errors import InputError
-from deepkernels.runtime.files import about
+from deepkernels.runtime.files import about, check_writable
 from deepkernels.runtime.progress import note
 from deepkernels.storage.models import load
+from deepkernels.table_io.cells import category_key
+from deepkernels.table_io.columns import Format
 from deepkernels.table_io.reader import RawTable, ReadOptions, named_by_position, read_raw
 from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 from deepkernels.tables.files import Source, find_column, read_target
@@ -22,6 +24,8 @@ class Training:
     y: pd.Series
     task: str
     source: Source
+    groups: pd.Series | None = None
+    order_by: pd.Series | None = None
 
 
 def read_data(path: Path, options: ReadOptions, target: str | None) -> RawTable | None:
@@ -37,17 +41,61 @@ def training_table(
     drop: list[str] | None,
     missing: list[float] | None,
     keep_case: bool,
+    *,
+    groups: str | None = None,
+    order_by: str | None = None,
 ) -> Training:
+    """Return the rows that have a target. The column of groups is no feature: new rows lack it."""
     columns = list(table.cells.columns)
     name = columns[-1] if target is None else find_column(table, target)
     if target is None:
         note(f"The target is the last column, {name!r}; --target names another.")
-    left_out = {name, *(find_column(table, column) for column in drop or [])}
+    left_out = {name, *(find_column(table, column) for column in [*(drop or []), groups] if column)}
     if len(left_out) == len(columns):
         raise InputError("There is no column besides the target. Is --separator needed?")
     y, task, form = read_target(table, name, task, missing or (), keep_case=keep_case)
     X = table.typed({}, [column for column in columns if column not in left_out]).loc[y.index]
-    return Training(X, y, task, Source(columns, name, form))
+    for flag, column in ("--groups", groups), ("--order-by", order_by):
+        if column is not None and find_column(table, column) == name:
+            raise InputError(f"{flag} names the target, {name!r}. Choose another column.")
+    held_out_by = read_groups(table, groups, y.index), read_times(table, order_by, y.index)
+    return Training(X, y, task, Source(columns, name, form), *held_out_by)
+
+
+def read_groups(table: RawTable, column: str | None, rows: pd.Index) -> pd.Series | None:
+    """Return the groups of some rows, if `--groups` names a column."""
+    if column is None:
+        return None
+    name = find_column(table, column)
+    texts = table.typed({name: Format("text")}, [name])[name].loc[rows]
+    _check_filled(texts, f"--groups needs a value in every row of {name!r}")
+    return texts.map(category_key)
+
+
+def read_times(table: RawTable, column: str | None, rows: pd.Index) -> pd.Series | None:
+    """Return the dates or numbers of some rows, if `--order-by` names a column."""
+    if column is None:
+        return None
+    name = find_column(table, column)
+    times = table.typed({}, [name])[name].loc[rows]
+    need = f"--order-by needs a date or a number in every row of {name!r}"
+    if times.dtype.kind not in "fiuMm":
+        raise InputError(f"{need}, not text such as {times.iloc[0]!r}.")
+    _check_filled(times, need)
+    return times
+
+
+def _check_filled(values: pd.Series, need: str) -> None:
+    if values.isna().any():
+        raise InputError(f"{need}, and line {values.isna().idxmax()} has none.")
+
+
+def check_csv_output(output: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work, a file that cannot be written or whose name is not a CSV file's."""
+    if output is not None:
+        check_writable(output, *inputs)
+        if output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
+            raise InputError(f"Results are written as CSV; name the file {output.stem}.csv.")
 
 
 def load_as(path: Path, kinds: type | tuple[type, ...], command: str) -> Any:

@@ -25,12 +25,71 @@ Missing = Annotated[
     Option(
         "--missing",
         metavar="NUMBER",
-        help="A number that stands for a gap, such as -200; repeat for more.",
+        help="A number that stands for a missing value, such as -200; repeat for more.",
     ),
 ]
 KeepCase = Annotated[
     bool,
     Option("--keep-case", help="Labels that differ only in letter case are different classes."),
+]
+Role = Annotated[
+    list[str] | None,
+    Option(
+        "--role",
+        metavar="COLUMN=ROLE",
+        help="Tables: use a column as a number, category, text, date or time, or ignore it; "
+        "repeat for more.",
+    ),
+]
+Groups = Annotated[
+    str | None,
+    Option(
+        "--groups",
+        metavar="COLUMN",
+        help="Hold out rows with one value here together, such as a patient's.",
+    ),
+]
+OrderBy = Annotated[
+    str | None,
+    Option(
+        "--order-by",
+        metavar="COLUMN",
+        help="Predict later rows from earlier ones, by this date or number.",
+    ),
+]
+Scoring = Annotated[
+    str | None,
+    Option(
+        "--scoring",
+        metavar="NAME",
+        help="The score that counts: accuracy, balanced_accuracy, neg_log_loss, roc_auc, "
+        "average_precision or recall; r2, neg_root_mean_squared_error or neg_mean_absolute_error.",
+    ),
+]
+Search = Annotated[
+    str | None,
+    Option(
+        "--search",
+        metavar="NAME",
+        help="Tables: ensemble; fast for the quick kernels alone; paper for the paper's SVM grid.",
+    ),
+]
+TimeLimit = Annotated[
+    float | None,
+    Option("--time-limit", metavar="SECONDS", help="Tables: about how long a fit may take."),
+]
+Report = Annotated[
+    Path | None, Option("--report", metavar="FILE.html", help="Also write a page with plots.")
+]
+CsvOutput = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", metavar="FILE", help="The CSV file to write; standard output by default."
+    ),
+]
+Identifiers = Annotated[
+    list[str] | None,
+    Option("--id", metavar="COLUMN", help="Tables: a column to copy beside the results."),
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress or notes.")]
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="Images: cpu or cuda.")]

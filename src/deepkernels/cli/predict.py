@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from deepkernels.cli import options
+from deepkernels.cli.answer_flags import AnswerFlags
 from deepkernels.cli.reading import ReadingFlags
 from deepkernels.runtime.errors import InputError
 
@@ -20,30 +21,16 @@ def predict(
             help="A table; or an image, a folder of images, or a table of image paths.",
         ),
     ],
-    output: Annotated[
-        Path | None,
+    output: options.CsvOutput = None,
+    identifiers: options.Identifiers = None,
+    answer_flags: AnswerFlags,
+    novelty: Annotated[
+        bool,
         Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The CSV file to write; standard output by default.",
+            "--novelty",
+            help="Tables: add the share of training rows that are less unusual than each row.",
         ),
-    ] = None,
-    identifiers: Annotated[
-        list[str] | None,
-        Option("--id", metavar="COLUMN", help="Tables: a column to copy beside the predictions."),
-    ] = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Add each class's probability.")
     ] = False,
-    coverage: Annotated[
-        float | None,
-        Option(
-            "--coverage",
-            metavar="SHARE",
-            help="Regression: add an interval that covers this share, such as 0.9.",
-        ),
-    ] = None,
     backbone: options.MovedBackbone = None,
     device: options.Device = "cpu",
     reading_flags: ReadingFlags,
@@ -51,27 +38,23 @@ def predict(
 ) -> None:
     """Write a model's predictions as CSV, in the order of the input."""
     from deepkernels.cli import image_models, inputs, table_models
-    from deepkernels.runtime.files import about, check_writable
+    from deepkernels.runtime.files import about
     from deepkernels.runtime.progress import showing
     from deepkernels.table_io.output import write_csv
 
-    if output is not None:
-        check_writable(output, data, model_file)
-        if output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
-            raise InputError(f"Predictions are written as CSV; name the file {output.stem}.csv.")
+    inputs.check_csv_output(output, data, model_file)
     model, takes_images = inputs.load_model(model_file, quiet, device, backbone)
-    if hasattr(model, "classes_") and coverage is not None:
-        raise InputError("--coverage is for regression; this model has --probabilities.")
-    if probabilities and not hasattr(model, "classes_"):
-        raise InputError("--probabilities is for classification; this model has --coverage.")
+    answer_flags.check(model)
     if takes_images and identifiers:
         raise InputError("--id is for tables; an image's row already holds its path.")
+    if takes_images and novelty:
+        raise InputError("--novelty is for tables.")
     reading = reading_flags.options()
     with about(data), showing(not quiet):
         if takes_images:
-            result = image_models.predict(model, data, reading, probabilities)
+            result = image_models.predict(model, data, reading, answer_flags)
         else:
             result = table_models.predict(
-                model, data, reading, identifiers or [], probabilities, coverage
+                model, data, reading, identifiers or [], answer_flags, novelty
             )
     write_csv(result, output)

@@ -1,13 +1,15 @@
 """`fit`, `predict` and `evaluate` for tables."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from deepkernels import metrics
-from deepkernels.cli.answers import class_scores, classified, held_out_line
-from deepkernels.cli.inputs import Training, table_for
+from deepkernels.cli.answer_flags import AnswerFlags
+from deepkernels.cli.answers import classified, regressed
+from deepkernels.cli.inputs import Training, read_groups, table_for
+from deepkernels.cli.scores import Outcome, class_outcome, held_out_lines, value_outcome
 from deepkernels.runtime.errors import InputError, counted, listed
 from deepkernels.table_io.cells import as_text
 from deepkernels.table_io.reader import ReadOptions
@@ -15,19 +17,15 @@ from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 from deepkernels.tables.files import CLASSIFICATION, REGRESSION, find_column, read_target
 from deepkernels.tables.roles import IGNORED
 
-_COVERAGE = 0.9
-
 
 def fit(training: Training, arguments: dict[str, Any]) -> tuple[Any, dict[str, str]]:
     """Return the fitted model, and the lines of its summary."""
-
     classify = training.task == CLASSIFICATION
-    if not classify and {"class_weight", "search"} & set(arguments):
-        raise InputError("--balanced and --search are for classification; see --task.")
-    model: Any = (NTKClassifier if classify else NTKRegressor)(**arguments).fit(
-        training.X, training.y
-    )
-    model.source_ = training.source
+    if not classify and ("class_weight" in arguments or arguments.get("search") == "paper"):
+        raise InputError("--balanced and --search paper are for classification; see --task.")
+    model: Any = (NTKClassifier if classify else NTKRegressor)(**arguments)
+    model.fit(training.X, training.y, groups=training.groups, order_by=training.order_by)
+    model.source_, model.sample_names_ = training.source, training.y.index.to_numpy()
     roles = model.column_roles_
     by_role = {role: [name for name in roles if roles[name] == role] for role in roles.values()}
     weights = sorted(model.members_.items(), key=lambda member: -member[1])
@@ -42,8 +40,7 @@ def fit(training: Training, arguments: dict[str, Any]) -> tuple[Any, dict[str, s
             f"{listed(by_role[role])} ({role})" for role in IGNORED if role in by_role
         ),
         "Chose": ", ".join(f"{name} ({weight:.0%})" for name, weight in weights),
-        "Held out": held_out_line("accuracy" if classify else "R^2", model, len(training.y)),
-    }
+    } | held_out_lines(model, model.scoring)
 
 
 def predict(
@@ -51,34 +48,25 @@ def predict(
     path: Path,
     reading: ReadOptions,
     identifiers: list[str],
-    probabilities: bool,
-    coverage: float | None,
+    flags: AnswerFlags,
+    novelty: bool,
 ) -> pd.DataFrame:
-
     table, X = table_for(model, path, reading)
     copied = table.cells[[find_column(table, name) for name in identifiers]].map(as_text)
+    samples = model.encode(X)
     if hasattr(model, "classes_"):
-        result = classified(model, model.predict_proba(X), probabilities)
+        result = classified(model, model.predict_encoded(samples), flags)
     else:
-        values = {"prediction": model.predict(X)}
-        if coverage is not None:
-            bounds = model.predict_interval(X, coverage)
-            values |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
-        parts = (
-            pd.DataFrame({name: array})
-            if array.ndim == 1
-            else pd.DataFrame(array).add_prefix(f"{name} ")
-            for name, array in values.items()
-        )
-        result = pd.concat(parts, axis=1)
+        result = regressed(model, samples, flags)
+    if novelty:
+        result["novelty"] = model.novelty_of(samples)
     copied = copied.rename(columns={name: f"input {name}" for name in result})
     return pd.concat([copied.reset_index(drop=True), result], axis=1)
 
 
 def evaluate(
-    model: Any, path: Path, reading: ReadOptions, target: str | None
-) -> tuple[int, dict[str, float]]:
-
+    model: Any, path: Path, reading: ReadOptions, target: str | None, groups: str | None
+) -> Outcome:
     source, classify = getattr(model, "source_", None), hasattr(model, "classes_")
     if target is None and source is None:
         raise InputError("The model was fitted in Python, so name the target with --target.")
@@ -90,11 +78,10 @@ def evaluate(
     y, _, _ = read_target(
         table, name, task, missing, source and source.target_format, keep_case=True
     )
-    X = X.loc[y.index]
+    samples = model.encode(X.loc[y.index])
     if classify:
-        return len(y), class_scores(model, y, model.predict_proba(X))
-    scores = metrics.of_values(y.to_numpy(), model.predict(X))
-    if model.errors_.distinct >= _COVERAGE / (1 - _COVERAGE):
-        lower, upper = model.predict_interval(X, _COVERAGE).T
-        scores[f"{_COVERAGE:.0%} intervals cover"] = y.between(lower, upper).mean()
-    return len(y), scores
+        outcome = class_outcome(model, y, model.predict_encoded(samples))
+    else:
+        outcome = value_outcome(model, y.to_numpy(), samples)
+    units = read_groups(table, groups, y.index)
+    return outcome if units is None else replace(outcome, units=pd.factorize(units)[0])

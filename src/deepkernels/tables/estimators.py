@@ -22,7 +22,9 @@ from deepkernels.runtime.progress import showing
 from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
 from deepkernels.tables import data_checks, ensemble, paper, scoring
+from deepkernels.tables.dependence import warn_of_dependence
 from deepkernels.tables.encoding import as_frame, fit_encoder
+from deepkernels.tables.novelty import novelties
 from deepkernels.tables.search import Search, train
 from deepkernels.tables.views import View, fit_view
 
@@ -41,6 +43,10 @@ class PaperModel:
 
     def scores(self, rows: Array) -> Array:
         return self.machine.scores(self.view(rows))
+
+    def influence(self, rows: Array) -> Array:
+        """Return how alike the kernel finds new rows and each of `self.rows`."""
+        return self.machine.kernel(self.view(rows), self.view(self.rows))
 
 
 class _TableEstimator(Scorer):
@@ -78,7 +84,9 @@ class _TableEstimator(Scorer):
             numbers["the target"] = problem.targets[:, 0]
         data_checks.warn_of_gap_codes(numbers)
         data_checks.warn_of_leaks(self.encoder_, clean, problem)
-        return self.encoder_.encode(clean), problem, used
+        rows = self.encoder_.encode(clean)
+        warn_of_dependence(clean, self.column_roles_, rows, self.encoder_.layout(), problem)
+        return rows, problem, used
 
     @abstractmethod
     def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None: ...
@@ -113,6 +121,22 @@ class _TableEstimator(Scorer):
 
     def _scores(self, samples: Array) -> Array:
         return self.model_.scores(samples)
+
+    def novelty(self, X: Any) -> Array:
+        """Return, for each row, the share of training rows that are less unusual than it is.
+
+        A row is unusual if it lies far from its five nearest training rows. For rows drawn like
+        those, the scores spread evenly from 0 to 1, so one in a hundred passes 0.99.
+        """
+        return self.novelty_of(self.encode(X))
+
+    def novelty_of(self, samples: Array) -> Array:
+        """Return the `novelty` of encoded rows."""
+        record = self.held_out_record("A novelty score")
+        entries, rows = self.training_rows()
+        are_grouped = record.holdout.units is not None and not record.holdout.is_ordered
+        units = record.holdout.numbered(len(record.rows)) if are_grouped else record.rows
+        return novelties(samples, rows, units[entries], self.encoder_.layout())
 
     @property
     def feature_importances_(self) -> Array:
@@ -211,7 +235,7 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
         return self
 
     def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None:
-        implied = "balanced" if self.scoring == "balanced_accuracy" else None
+        implied = "balanced" if self.scoring in ("balanced_accuracy", "recall") else None
         weighed = weigh_classes(problem, self.classes_, self.class_weight or implied)
         merged = merge_identical(rows, weighed)
         with showing(self.progress):

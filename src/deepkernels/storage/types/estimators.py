@@ -10,7 +10,9 @@ REGRESSOR = "error_scale_ errors_ flat_target_ held_out_ held_out_score_ range_"
 
 _COLUMNS = "feature_names_in_ n_features_in_"
 _KERNEL = f"{_COLUMNS} C_ alpha_ kernel_ machine_ solver_"
-_TABLE = f"{_COLUMNS} column_roles_ encoder_ first_rows_ members_ model_ solver_ source_"
+_TABLE = (
+    f"{_COLUMNS} column_roles_ encoder_ first_rows_ members_ model_ sample_names_ solver_ source_"
+)
 
 
 def _with_constant_noise(regressor: Node) -> Node:
