@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
-from deepkernels.tables import data_checks, ensemble, paper, scoring
+from deepkernels.tables import data_checks, ensemble, importances, paper, scoring
 from deepkernels.tables.dependence import warn_of_dependence
 from deepkernels.tables.encoding import as_frame, fit_encoder
 from deepkernels.tables.novelty import novelties
@@ -29,8 +30,6 @@ from deepkernels.tables.search import Search, train
 from deepkernels.tables.views import View, fit_view
 
 _ROWS_KEPT_OF_A_LARGE_TABLE = 2000
-_IMPORTANCE_ROWS = 256
-_IMPORTANCE_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -138,24 +137,14 @@ class _TableEstimator(Scorer):
         units = record.holdout.numbered(len(record.rows)) if are_grouped else record.rows
         return novelties(samples, rows, units[entries], self.encoder_.layout())
 
-    @property
+    @cached_property
     def feature_importances_(self) -> Array:
-        """Each column's share of how much scores change when it is shuffled among training rows.
+        """Each column's share of the held-out loss that shuffling the columns adds.
 
-        It is computed on each use. The shares sum to one, unless the model is constant.
+        The first use takes about as long as `fit`. The shares sum to one, unless no column helps.
         """
         check_is_fitted(self, "held_out_score_")
-        rows, sources = self.model_.rows[:_IMPORTANCE_ROWS], self.encoder_.sources()
-        scores, used = self._scores(rows), np.unique(sources)
-        # Rows are in random order, so the one before is a random donor.
-        donors, changes = np.roll(rows, 1, axis=0), np.zeros(self.n_features_in_)
-        at_once = max(1, _IMPORTANCE_CELLS // rows.size)
-        for start in range(0, len(used), at_once):
-            columns = used[start : start + at_once]
-            shuffled = np.where((sources == columns[:, None])[:, None], donors, rows)
-            moved = self._scores(shuffled.reshape(-1, rows.shape[1])).reshape(-1, *scores.shape)
-            changes[columns] = np.sum((moved - scores) ** 2, axis=(1, 2))
-        return changes / (changes.sum() or 1.0)
+        return importances.feature_importances(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
