@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from sklearn import metrics
+from sklearn import config_context, metrics
 
 from deepkernels.runtime.arrays import Array
 
@@ -32,7 +32,7 @@ class Metric:
     goes_by_choice: bool = False
 
     def __call__(self, truth: Array, predictions: Array, weights: Array | None = None) -> float:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
             warnings.simplefilter("ignore", UserWarning)  # About classes that a sample lacks.
             return float(self.function(truth, predictions, sample_weight=weights))
 

@@ -23,7 +23,8 @@ def evaluate(
         Option(
             "--groups",
             metavar="COLUMN",
-            help="Tables: rows with one value here count as one piece of evidence in the standard errors.",
+            help="Tables: rows with one value here count as one piece of evidence "
+            "in the standard errors.",
         ),
     ] = None,
     decision_flags: DecisionFlags,
@@ -48,7 +49,8 @@ def evaluate(
         else:
             outcome = table_models.evaluate(model, data, reading, target, groups)
     if isinstance(outcome, tuple) and isinstance(outcome[1], dict):  # ALIAS
-        return show_rows([[f"{name}  {value:.4f}"] for name, value in outcome[1].items()])
+        show_rows([[f"{name}  {value:.4f}"] for name, value in outcome[1].items()])
+        return
     outcome = outcome[1] if isinstance(outcome, tuple) else outcome  # ALIAS
     lines = [
         ("images" if takes_images else "rows", str(len(outcome.truth))),

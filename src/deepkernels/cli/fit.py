@@ -46,6 +46,7 @@ def fit(
             help="Tables: whether trees may join the kernels, as they do by default.",
         ),
     ] = None,
+    report: options.Report = None,
     image_flags: ImageFitFlags,
     device: options.Device = "cpu",
     reading_flags: ReadingFlags,
@@ -53,24 +54,26 @@ def fit(
 ) -> None:
     """Train a model on a table or on images, and save it."""
     start = time.perf_counter()
-    from deepkernels.cli import image_models, inputs, table_models
+    from deepkernels.cli import image_models, inputs, reporting, table_models
     from deepkernels.image_io.folders import lists_images
     from deepkernels.runtime.files import about, check_writable
     from deepkernels.runtime.progress import format_duration, showing
     from deepkernels.storage.models import save
 
     check_writable(output, data)
+    reporting.check_report(report, data, output)
     reading = reading_flags.options()
     for_images = given(**vars(image_flags))
     for_tables = given(scoring=scoring, search=search, time_limit=time_limit, trees=trees)
     shared = given(class_weight="balanced" if balanced else None)
-    with about(data), showing(not quiet):
+    with about(data), showing(not quiet), reporting.recording_warnings() as warned:
         table = inputs.read_data(data, reading, target)
         if table is not None and not lists_images(table.cells, bool(for_images)):
             _refuse(for_images, "a table")
             training = inputs.training_table(
                 table, target, task, drop, missing, keep_case, groups=groups, order_by=order_by
             )
+            samples: Any = training.X
             model, lines = table_models.fit(
                 training, shared | for_tables | given(missing_values=missing)
             )
@@ -81,9 +84,12 @@ def fit(
                 "images",
             )
             labelled = image_models.labelled_images(data, table, target)
+            samples = labelled.paths
             model, lines = image_models.fit(labelled, shared | for_images | {"device": device})
     save(model, output)
     show(lines | {"Saved": str(output), "Time": format_duration(time.perf_counter() - start)})
+    if report is not None:
+        reporting.write(model, samples, report, data, warned, quiet)
 
 
 def _refuse(arguments: dict[str, Any], kind: str) -> None:

@@ -9,8 +9,8 @@ from deepkernels.metrics import METRICS, Metric
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.problem import Task
 
-_MOST_PARTS, _LEAST_PARTS = 50, 10
-_PARTS_TIMES_COLUMNS = 200  # Each part costs a pass over every column of the predictions.
+_MOST_PARTS, _LEAST_PARTS = 30, 10
+_PARTS_TIMES_COLUMNS = 120  # Each part costs a pass over every column of the predictions.
 
 
 @dataclass(frozen=True)

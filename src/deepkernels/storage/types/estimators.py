@@ -11,7 +11,8 @@ REGRESSOR = "error_scale_ errors_ flat_target_ held_out_ held_out_score_ range_"
 _COLUMNS = "feature_names_in_ n_features_in_"
 _KERNEL = f"{_COLUMNS} C_ alpha_ kernel_ machine_ solver_"
 _TABLE = (
-    f"{_COLUMNS} column_roles_ encoder_ first_rows_ members_ model_ sample_names_ solver_ source_"
+    f"{_COLUMNS} column_roles_ encoder_ feature_importances_ first_rows_ members_ model_ "
+    "sample_names_ solver_ source_"
 )
 
 
