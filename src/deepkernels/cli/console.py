@@ -14,7 +14,8 @@ def show(lines: dict[str, str]) -> None:
     width = max(len(label) for label, text in lines.items() if text)
     for label, text in lines.items():
         if text:
-            typer.echo(printable(f"{label:<{width}}  {text}"))
+            indented = text.replace("\n", "\n" + " " * (width + 2))
+            typer.echo(printable(f"{label:<{width}}  {indented}"))
 
 
 def show_rows(rows: list[list[str]]) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from deepkernels.architectures import Architecture
-from deepkernels.estimators.base import ScoringClassifier
+from deepkernels.estimators.classifier import ScoringClassifier
 from deepkernels.estimators.targets import sample_weights, weigh_classes
 from deepkernels.networks import anchors, hinge
 from deepkernels.networks.estimator import CKNMixin, seeded
