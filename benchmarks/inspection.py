@@ -83,7 +83,9 @@ def shapley_errors(X, y, classify, count):
     exact = np.array([exact_shapley(predict, row, X[train]) for row in rows])
     of = model.classes_[1] if classify else None
     found = (dk.explain(model, rows, of=of, draws=draws) for draws in (None, DRAWS_OF_A_LARGE_JOB))
-    return [np.sqrt(np.mean((why.contributions.to_numpy() - exact) ** 2)) / exact.std() for why in found]
+    return [
+        np.sqrt(np.mean((why.contributions.to_numpy() - exact) ** 2)) / exact.std() for why in found
+    ]
 
 
 def accuracy(options, record):

@@ -7,11 +7,8 @@ import pytest
 from samples import customers
 
 import deepkernels as dk
-from deepkernels.inspection.auditing import audit
 from deepkernels.inspection.effects import effects
-from deepkernels.inspection.explanation import explain
-from deepkernels.inspection.report import write_report
-from deepkernels.tables.importances import feature_importances, held_out_importances
+from deepkernels.tables.importances import held_out_importances
 
 OLD_MODEL = Path(__file__).parents[1] / "fixtures/v1/table-regressor.dk"
 TABLE = customers(80).set_axis(np.arange(80)[::-1] + 100)
@@ -32,7 +29,7 @@ def regressor():
 
 
 def test_contributions_add_up_to_the_prediction_and_find_its_causes(regressor):
-    why = explain(regressor, X[:20][X.columns[::-1]], draws=16)
+    why = dk.explain(regressor, X[:20][X.columns[::-1]], draws=16)
     assert why.contributions.index.equals(X.index[:20])
     assert why.contributions.columns.equals(X.columns)
     np.testing.assert_allclose(why.base + why.contributions.sum(axis=1), regressor.predict(X[:20]))
@@ -44,18 +41,18 @@ def test_contributions_add_up_to_the_prediction_and_find_its_causes(regressor):
 def test_a_class_is_explained_by_its_probability_and_its_neighbours(classifier, tmp_path):
     dk.save(classifier, tmp_path / "model.dk")
     rows = X[1:9]
-    why = explain(dk.load(tmp_path / "model.dk"), rows, neighbours=3, draws=8)
+    why = dk.explain(dk.load(tmp_path / "model.dk"), rows, neighbours=3, draws=8)
     probabilities = classifier.predict_proba(rows)
     np.testing.assert_allclose(why.base + why.contributions.sum(axis=1), probabilities.max(axis=1))
     np.testing.assert_array_equal(why.of, classifier.predict(rows))
     assert why.neighbours.shape == (8, 3)
     assert np.mean(why.neighbours[:, 0] == np.arange(1, 9)) > 0.7
     assert np.mean(why.neighbour_labels == TABLE["plan"].to_numpy()[why.neighbours]) > 0.9
-    gold = explain(classifier, rows, of="Gold", draws=8)
+    gold = dk.explain(classifier, rows, of="Gold", draws=8)
     signs = np.where(why.of == "Gold", 1, -1)[:, None]
     np.testing.assert_allclose(gold.contributions, signs * why.contributions, atol=1e-6)
     with pytest.raises(dk.InputError, match="no class or output 'silver'"):
-        explain(classifier, rows, of="silver")
+        dk.explain(classifier, rows, of="silver")
 
 
 def test_several_outputs_are_explained_and_audited_one_at_a_time(rng):
@@ -63,30 +60,30 @@ def test_several_outputs_are_explained_and_audited_one_at_a_time(rng):
     y = rows * [1, 100] + rng.normal(size=(40, 2)) * [0.1, 10]
     y[3, 0] += 3
     model = dk.NTKRegressor(search="fast").fit(rows, y)
-    assert explain(model, rows[:9], of=1, draws=4).contributions.std().idxmax() == "x1"
+    assert dk.explain(model, rows[:9], of=1, draws=4).contributions.std().idxmax() == "x1"
     with pytest.raises(dk.InputError, match="2 outputs"):
-        explain(model, rows)
-    assert audit(model).reset_index().loc[0, ["position", "output"]].tolist() == [3, 0]
+        dk.explain(model, rows)
+    assert dk.audit(model).reset_index().loc[0, ["position", "output"]].tolist() == [3, 0]
 
 
 def test_audit_puts_the_wrong_label_and_the_outlier_first(classifier, regressor):
-    found = audit(classifier)
+    found = dk.audit(classifier)
     assert sorted(found.index) == list(range(1, 80))
     assert found.index[0] == X["income"].argmax()
     assert found.iloc[0][["label", "prediction"]].tolist() == ["basic", "Gold"]
-    found = audit(regressor)
+    found = dk.audit(regressor)
     assert found.index[0] == 7
     assert found["suspicion"].iloc[0] > 3 > found["suspicion"].iloc[1]
 
 
 def test_other_and_older_models_are_refused_with_the_way_out():
     old = dk.load(OLD_MODEL)
-    for inspect in (audit, lambda model: explain(model, X)):
+    for inspect in (dk.audit, lambda model: dk.explain(model, X)):
         with pytest.raises(dk.InputError, match="Refit"):
             inspect(old)
         with pytest.raises(dk.InputError, match="not a str"):
             inspect("model.dk")
-    assert feature_importances(old).sum() == pytest.approx(1)
+    assert old.feature_importances_.sum() == pytest.approx(1)
 
 
 def test_a_column_that_only_names_the_patient_is_not_important(rng):
@@ -111,7 +108,7 @@ def test_the_report_is_self_contained_and_keeps_the_users_text_as_text(tmp_path)
     table = X.rename(columns={"income": HOSTILE}).replace("Süd", "<b>south")
     y = TABLE["plan"].replace("Gold", "</table>")
     model = dk.NTKClassifier(search="fast").fit(table, y)
-    write_report(model, table, tmp_path / "r.html", title="<u>title", warnings=["<s>careful"])
+    dk.write_report(model, table, tmp_path / "r.html", title="<u>title", warnings=["<s>careful"])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "clearly better than guessing" in page
     assert f"correctly {model.held_out_score_:.0%} of the time" in page
@@ -127,7 +124,7 @@ def test_the_report_says_when_a_model_is_useless(tmp_path, rng):
     rows = rng.normal(size=(60, 2))
     with pytest.warns(dk.DataWarning, match="no better"):
         model = dk.NTKRegressor(search="fast").fit(rows, rng.normal(size=60))
-    write_report(model, rows, tmp_path / "r.html")
+    dk.write_report(model, rows, tmp_path / "r.html")
     assert "Do not rely on it" in (tmp_path / "r.html").read_text(encoding="utf-8")
     with pytest.raises(dk.InputError, match="fewer than"):
-        write_report(model, rows[:9], tmp_path / "r.html")
+        dk.write_report(model, rows[:9], tmp_path / "r.html")
