@@ -7,9 +7,11 @@ import warnings
 import typer
 
 from deepkernels.cli import (
+    audit,
     compare,
     demo,
     evaluate,
+    explain,
     fit,
     index,
     kernel,
@@ -33,6 +35,8 @@ for command in (
     fit.fit,
     predict.predict,
     evaluate.evaluate,
+    explain.explain,
+    audit.audit,
     compare.compare,
     kernel.kernel,
     index.index,
