@@ -1,4 +1,4 @@
-"""Warnings about a training table: columns that give the target away, and codes for gaps."""
+"""Warnings about a training table: columns that give the target away, and missing-value codes."""
 
 import re
 
@@ -48,7 +48,8 @@ def warn_of_leaks(encoder: Encoder, clean: pd.DataFrame, problem: Problem) -> No
     leaks = [
         column.name
         for column in encoder.used
-        if _determines(clean[column.name], column.role, targets, problem.task == "classes")
+        if column.role != "text"
+        and _determines(clean[column.name], column.role, targets, problem.task == "classes")
     ]
     advice = "If that is not known when you predict, leave it out (--drop)."
     if leaks:
