@@ -94,6 +94,9 @@ def test_a_column_that_only_names_the_patient_is_not_important(rng):
     found = held_out_importances(model)
     assert found.loc["dose", "share"] > max(0.9, 2 * found.loc["dose", "error"])
     assert found.loc["height", "share"] < 2 * found.loc["height", "error"]
+    np.testing.assert_allclose(model.feature_importances_, [1, 0], atol=0.02)
+    ignoring_patients = dk.NTKRegressor(search="fast").fit(table, y)
+    assert ignoring_patients.feature_importances_[1] > 0.05
 
 
 def test_an_effect_is_the_mean_prediction_with_the_column_set(regressor):

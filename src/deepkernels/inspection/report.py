@@ -9,7 +9,8 @@ from deepkernels.estimators.evaluation import Estimate
 from deepkernels.estimators.record import HeldOutRecord
 from deepkernels.inspection import image_sections, page, plots, sections, table_sections
 from deepkernels.inspection.models import check_inspectable, output_names, takes_tables
-from deepkernels.inspection.page import Html, number, paragraph, tag
+from deepkernels.inspection.page import Html, paragraph, tag
+from deepkernels.inspection.verdict import verdict
 from deepkernels.metrics import METRICS
 from deepkernels.runtime.errors import InputError, counted
 from deepkernels.runtime.files import PathLike, check_writable
@@ -17,7 +18,6 @@ from deepkernels.runtime.progress import showing
 
 _MOST_OUTPUTS = 4
 _FEW_SAMPLES = 100
-_LEAST_UNITS_TO_BE_SURE = 8
 
 
 def write_report(
@@ -49,53 +49,13 @@ def write_report(
     noun, particular = ("row", table_sections) if takes_tables(model) else ("image", image_sections)
     with showing(model.progress):
         content = [
-            _verdict(record, noun),
+            verdict(record, noun),
             _warnings(warnings),
             _scores(model, record, noun),
             *_errors(model, record),
             *particular.sections(model, X),
         ]
     page.write_page(path, title, *content)
-
-
-def _verdict(record: HeldOutRecord, noun: str) -> Html:
-    """Say in a few sentences whether the model is of use."""
-    score, margin, baseline = record.score, 2 * record.standard_error, record.baseline
-    is_clear = score - margin > baseline and record.units.max() + 1 >= _LEAST_UNITS_TO_BE_SURE
-    if record.task == "values":
-        found = f"explains {max(score, 0):.0%} of the variation in the outcome"
-        against = "Always guessing the average would explain none."
-        if record.targets.shape[1] == 1:
-            error = record.evaluation().estimate(METRICS["values"]["neg_mean_absolute_error"])
-            # One wild value can blur R^2, but not the absolute error.
-            is_clear |= (
-                record.beats_baseline and error.value + 4 * error.standard_error < error.baseline
-            )
-            against = (
-                f"It is off by {number(error.value)} on average, where always guessing the average "
-                f"is off by {number(error.baseline)}."
-            )
-    else:
-        found = f"answers correctly {score:.0%} of the time"
-        against = f"Always giving the commonest answer would be right {baseline:.0%} of the time."
-    if is_clear:
-        judgement = "The model is clearly better than guessing."
-    elif not record.beats_baseline:
-        judgement = "The model is no better than guessing. Do not rely on it."
-    elif record.task == "values" or score - margin > baseline:
-        judgement = "The model seems better than guessing, but that may still be chance."
-    else:
-        judgement = (
-            "The model's answers are not clearly better than guessing, but its probabilities seem "
-            "to tell likely cases from unlikely ones."
-        )
-    points = f", give or take {100 * margin:.{int(margin < 0.01)}f} points" * (margin > 0)
-    return tag(
-        "p",
-        tag("strong", judgement),
-        f" On {noun}s that it had not learned from, it {found}{points}. {against}",
-        kind="verdict",
-    )
 
 
 def _warnings(messages: Sequence[object] | None) -> Html:

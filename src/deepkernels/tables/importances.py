@@ -126,6 +126,7 @@ def held_out_importances(model: Any) -> pd.DataFrame:
 def feature_importances(model: Any) -> Array:
     """Return shares that are not negative, and sum to one unless no column helps.
 
+    They come without error bars, so each counts only what exceeds its standard error.
     A model of format version 1 has no targets, so its own scores stand in for them.
     """
     if hasattr(model, "held_out_"):
@@ -135,4 +136,5 @@ def feature_importances(model: Any) -> Array:
         problem = Problem("labels", model.predict_encoded(rows), np.ones(len(rows)))
         increases = loss_increases(model, rows, problem, np.arange(len(rows)))
         found = summarised([increases], list(model.column_roles_))
-    return found["share"].to_numpy().clip(0)
+    shares = (found["share"] - found["error"]).to_numpy().clip(0)
+    return shares / (shares.sum() or 1.0)
