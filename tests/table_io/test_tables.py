@@ -1,6 +1,7 @@
 """A table gives the same frame however it was saved."""
 
 import datetime as dt
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -8,6 +9,8 @@ import pandas as pd
 import pytest
 
 import deepkernels as dk
+from deepkernels.table_io.reader import ReadOptions, read_raw
+from deepkernels.tables.encoding import fit_encoder
 
 HEADER = ["city", "price", "count", "day"]
 ROWS = [
@@ -31,16 +34,6 @@ def text(separator=",", **columns):
     return table.to_csv(index=False, sep=separator, lineterminator="\n")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return dk.read_table(path, **options)
-
-    return write_and_read
-
-
 VARIANTS = {
     "plain": text(),
     **{f"separator {mark!r}": text(mark) for mark in ";\t|"},
@@ -53,6 +46,8 @@ VARIANTS = {
     "titles": "Sales report\nExported, today\n\n" + text(),
     "padded title": "Sales report,,,\n,,,\n" + text(),
     "comments": "# made by a script, version 2, on Monday, at noon, by hand\n" + text(),
+    "group headings": "Place,Amounts,,When\n" + text(),
+    "end mark of DOS": text() + "\x1a",
     "blank rows": text().replace("\n", "\n,,,\n\n"),
     "blank columns": "".join(f",{line},,\n" for line in text().splitlines()),
     "trailing separator": text().replace("\n", ",\n").replace("day,", "day"),
@@ -71,8 +66,8 @@ VARIANTS = {
     "exponents": text(price=["1.2345E+03", "-2.5e-1", "", "+17"]),
     "protected": text(count=['="3"', "", "'1200", "004"]),
     **{
-        f"gap {gap}": text(price=["1234.5", "-0.25", gap, "17"])
-        for gap in ["NA", "?", "-", "#N/A", "None", "null"]
+        f"missing as {mark}": text(price=["1234.5", "-0.25", mark, "17"])
+        for mark in ["NA", "?", "-", "#N/A", "None", "null"]
     },
     "day first": text(day=["25/01/2024", "03/02/2024", "31/12/2023", ""]),
     "month first": text(day=["1/25/24", "2/3/24", "12/31/23", "n/a"]),
@@ -200,39 +195,78 @@ def test_errors_name_the_file_and_the_cause(read, content, message):
         read(content)
 
 
-@pytest.mark.filterwarnings("ignore::deepkernels.DataWarning")
-def test_mutants_are_read_or_refused(read, rng, tmp_path):
-    EXPECTED.to_parquet(tmp_path / "parquet")
-    EXPECTED.to_excel(tmp_path / "book.xlsx")
-    originals = [VARIANTS[name].encode() for name in ("european", "timestamps", "titles", "arff")]
-    originals += [(tmp_path / name).read_bytes() for name in ("parquet", "book.xlsx")]
-    outcomes = set()
-    for number in range(300):
-        content = bytearray(originals[number % len(originals)])
-        for place in rng.integers(len(content), size=3):
-            content[place : place + rng.integers(3)] = bytes(
-                [rng.choice(list(b'",;\n\0\xff9 .-e'))]
-            )
-        try:
-            outcomes.add(type(read(bytes(content))))
-        except dk.InputError as error:
-            outcomes.add(type(error))
-    assert outcomes == {pd.DataFrame, dk.InputError}
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("cp1252", "25°C"),
+        ("cp1252", "£ notes"),
+        ("cp1251", "Новосибирск"),
+        ("cp932", "東京タワー"),
+        ("gb18030", "北京市价格"),
+        ("euc_kr", "서울특별시"),
+        ("utf-8", "\x1b[1mbold"),
+    ],
+)
+def test_an_encoding_is_found_and_named_unless_it_is_unicode(tmp_path, encoding, word):
+    (tmp_path / "table").write_bytes(("place,n\n" + f"{word},1\nother,2\n" * 3).encode(encoding))
+    table = read_raw(tmp_path / "table", ReadOptions())
+    assert table.cells.iloc[0, 0] == word
+    assert table.encoding == encoding.replace("utf-8", "")
 
 
-@pytest.mark.parametrize(("limit", "message"), [("ROWS", "Rows"), ("COLUMNS", "Columns")])
-def test_tables_past_a_limit_are_refused(read, monkeypatch, tmp_path, limit, message):
-    EXPECTED.to_parquet(tmp_path / "parquet")
-    monkeypatch.setattr(f"deepkernels.runtime.limits.{limit}", 3)
-    for content in text(), (tmp_path / "parquet").read_bytes():
-        with pytest.raises(dk.InputError, match=f"{message}: .* past the limit of 3"):
-            read(content)
+@pytest.mark.parametrize("corner", ["", "sample"])
+@pytest.mark.parametrize("axis", [np.arange(400, 412, 2), 1e7 / np.arange(1000, 1012)])
+def test_a_header_of_numbers_along_an_axis(read, rng, corner, axis):
+    spectra = pd.DataFrame(rng.random((8, len(axis))).cumsum(axis=1), columns=axis.round(1))
+    found = read(spectra.rename_axis(corner).to_csv(index=bool(corner)))
+    assert (len(found), float(found.columns[-1])) == (8, spectra.columns[-1])
+    assert len(read(spectra.to_csv(index=False, header=False))) == 8
 
 
-def test_a_text_that_would_not_fit_is_refused_before_parsing(read, monkeypatch):
-    monkeypatch.setattr("deepkernels.runtime.memory.available", lambda: 10**7)
-    monkeypatch.setattr(
-        "deepkernels.table_io.grids._reader", lambda *_: pytest.fail("It was parsed.")
+@pytest.mark.parametrize("label", ["Subtotal,", "{} total,", "{},Total", "Sum of {},"])
+def test_subtotals_are_left_out(read, label):
+    blocks = (
+        f"{site},a,1.5,10\n{site},b,2,30\n{site},c,{n},5\n{label.format(site)},{3.5 + n},45\n"
+        for n, site in enumerate(["east", "west"])
     )
-    with pytest.raises(dk.InputError, match="Reading it"):
-        read("1,2\n" * 100_000)
+    with pytest.warns(dk.DataWarning, match="left out"):
+        found = read("site,plot,x,y\n" + "".join(blocks) + "Grand total,,8,90\n")
+    assert found["y"].tolist() == [10, 30, 5] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_category_that_sounds_like_a_total_is_data(read, rng):
+    table = pd.DataFrame(rng.integers(1, 6, (60, 2)), columns=["x", "y"])
+    table.insert(0, "grade", rng.choice(["Poor", "Average", "Total"], 60))
+    assert len(read(table.to_csv(index=False))) == 60
+
+
+def test_a_row_without_values_keeps_its_place_for_a_model(read):
+    model = SimpleNamespace(encoder_=fit_encoder(read("a,b\n1,3\n2,1\n"), True, ())[0])
+    with pytest.warns(dk.DataWarning, match="keep their place among the rows: 2, 5"):
+        found = read("a,b\n,\n1,2\n\n,\n3,4\n,\n,\n", like=model)
+    np.testing.assert_array_equal(found["a"], [np.nan, 1, np.nan, 3])
+    with pytest.warns(dk.DataWarning):
+        assert len(read("a,b\n1,2\n,\n", like=model)) == 2
+
+
+@pytest.mark.filterwarnings("ignore::deepkernels.DataWarning")
+@pytest.mark.parametrize(
+    "line",
+    ["", ",,", "a,b,c", "1,2", "1,2,3,4", '1,"2\n2",3', '1, "2,2",3', '1,2,"3', "Total,x,y"],
+)
+@pytest.mark.parametrize("place", [8, 12])
+def test_lines_read_in_bulk_are_those_read_one_by_one(tmp_path, monkeypatch, line, place):
+    lines = ["a,b,c", *(f'{n},"x,""{n}""", {n}.5' for n in range(11))]
+    (tmp_path / "table").write_text("\n".join([*lines[:place], line, *lines[place:]]))
+
+    def outcome():
+        try:
+            cells = read_raw(tmp_path / "table", ReadOptions()).cells
+        except dk.InputError as error:
+            return str(error)
+        return cells.astype(object).map(str.strip).to_dict()
+
+    one_by_one = outcome()
+    monkeypatch.setattr("deepkernels.table_io.grids._LINES_BEFORE_BULK", 4)
+    assert outcome() == one_by_one

@@ -1,9 +1,14 @@
-"""What one cell says: a gap, a number, a date or a time, as people and spreadsheets write it."""
+"""What one cell says: a number, a date, a time or a category, as people write it."""
 
 import datetime as dt
 import math
 import re
 import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -12,13 +17,21 @@ import pandas as pd
 from dateutil import parser
 
 # These mean "no value" anywhere.
-GAPS = frozenset(
+MISSING = frozenset(
     {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#na", "#nv"}
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "(blank)"}
 )
+GAPS = MISSING
 # These mean it only among numbers or dates: "none" or "-" can be a category.
-GAPS_AMONG_NUMBERS = GAPS | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "...", "*", "none"}
-GAPS_AMONG_NUMBERS |= {"nil", "missing", "unknown", "n.d.", "nd", "k.a.", "not available", "tbd"}
+MISSING_AMONG_NUMBERS = (
+    MISSING
+    | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "...", "*", "none", "nil", "missing"}
+    | {"unknown", "n.d.", "nd", "k.a.", "not available", "tbd"}
+    | {"<lod", "< lod", "<loq", "< loq", "<lloq", "<dl", "bdl", "blq", "bql"}
+)
+# The conventions of text: NA is a value too, or everything is but a blank and a question mark.
+KEEPS_NA, DECLARED = "NA is a value", "declared values"
+BOUND = re.compile(r"([<≤]|[>≥])=? ?(?=.*\d)")
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad\x1a"))
 # Typographic dashes and apostrophes, and the full-width forms of East Asian keyboards.
@@ -38,11 +51,35 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", "."))
 }
 _CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]\.?m\.?)?"
+_DURATION = re.compile(r"-?\d{1,5} days?(,? \+?\d\d?:\d\d:\d\d(\.\d+)?)?|\d{2,6}:[0-5]\d:[0-5]\d")
 _TIME = re.compile(rf"{_CLOCK}|(\d\d?)\.(\d\d)\.(\d\d)", re.IGNORECASE)
 _NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?:[T, ]+(.+))?")
 _YEAR_AND_MONTH = re.compile(r"((?:19|20)\d\d)[-/](0[1-9]|1[0-2])")
-_ZONE = re.compile(r" ?(?:Z|UTC|([-+])(\d\d):?(\d\d))$")
+_ZONE = re.compile(r"(.*:\d\d[^-+]*?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?)")
+_LONGEST_DATE = 47
 _MONTH_NAME = re.compile(r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a column's cells are read.
+
+    Attributes:
+        kind: Number, date, time or text.
+        convention: The decimal mark, the order of day and month, or what text counts as missing.
+        unit: The text after each number, such as "kg".
+        first_year: The first of the hundred years that two digits stand for; 0 if not yet known.
+        dates_as: If numbers may stand for dates, how: "serial" as in spreadsheets, or "yyyymmdd".
+        is_extended: Whether `<0.5`, durations past a day, and the zone and century of a date with
+            a named month are read. Models from format version 1 were fitted without them.
+    """
+
+    kind: str
+    convention: str = ""
+    unit: str = ""
+    first_year: int = 0
+    dates_as: str = ""
+    is_extended: bool = True
 
 
 def tidy(text: str) -> str:
@@ -82,12 +119,49 @@ def category_key(cell: Any) -> str:
     return _TRUTHS.get(text, text)
 
 
+def spellings_differ_in_meaning(counts: Mapping[str, int]) -> bool:
+    """Say whether texts that share a `category_key` may be different values, as AA and Aa are.
+
+    Spellings of a word are one value, and so is a rare slip. Codes that each recur are not.
+    """
+    groups = defaultdict[str, Counter[str]](Counter)
+    for text, count in counts.items():
+        plain = re.sub(r"(?<=\d)[.,]00?$|\.$", "", unicodedata.normalize("NFKC", text))
+        groups[name_key(plain).lstrip("0") or "0"][plain] += count
+    for key, spellings in groups.items():
+        others = spellings.total() - max(spellings.values())
+        if others > max(1, spellings.total() / 50) and key not in ("yes", "no"):
+            is_genotype = re.fullmatch(r"(([a-z])\2+[ /|;,-]?)+", key)
+            is_odd = any(not (s.islower() or s.isupper() or s[:1].isupper()) for s in spellings)
+            has_word = re.search(r"[^\W\d]{3}", key)
+            if is_genotype or (is_odd and len(key) < 5) or not has_word:
+                return True
+    return False
+
+
+def read_cell(cell: Any, form: Format) -> Any:
+    """Return a tidied cell's number, date or time, or None if it is not one."""
+    if form.kind == "date":
+        return as_date(cell, form.convention, form.first_year or 1969, form.is_extended)
+    if form.kind == "time":
+        is_duration = form.is_extended and isinstance(cell, str) and _DURATION.fullmatch(cell)
+        return pd.to_timedelta(cell, errors="coerce") if is_duration else as_time(cell)
+    if isinstance(cell, str):
+        cell = cell.removesuffix(form.unit).rstrip()
+        if form.is_extended and (bound := BOUND.match(cell)):
+            # Half of a detection limit is the usual stand-in for a value below it.
+            limit = as_number(cell[bound.end() :], form.convention)
+            return limit / 2 if limit and limit > 0 and bound[1] in "<≤" else limit
+    return as_number(cell, form.convention)
+
+
 def as_number(cell: Any, decimal: str) -> float | None:
     """Return a cell's number under a decimal mark, or None if it is not one."""
     if not isinstance(cell, str):
-        return float(cell) if isinstance(cell, Real) and not isinstance(cell, bool) else None
+        is_number = isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+        return float(str(cell) if isinstance(cell, int) else cell) if is_number else None
     text = cell.translate(_PLAIN_SIGNS).lstrip("'")
-    if text.lower().lstrip("+-") in ("inf", "infinity"):
+    if re.fullmatch(r"[-+]?inf(inity)?", text.lower()):
         return float(text)
     in_brackets = text.startswith("(") and text.endswith(")")
     match = _AMOUNT.fullmatch(text[1:-1] if in_brackets else text)
@@ -116,41 +190,65 @@ def as_time(cell: Any) -> dt.timedelta | None:
     return dt.timedelta(hours=hour, minutes=int(minutes), seconds=second)
 
 
-def as_date(cell: Any, order: str) -> dt.datetime | None:
+def zone_offset(cell: Any) -> dt.timedelta | None:
+    """Return how far a date's zone is ahead of UTC, or None if it names no zone."""
+    if isinstance(cell, dt.datetime):
+        return cell.utcoffset()
+    if (
+        not isinstance(cell, str)
+        or len(cell) > _LONGEST_DATE
+        or not (zone := _ZONE.fullmatch(cell))
+    ):
+        return None
+    offset = dt.timedelta(hours=int(zone[3] or 0), minutes=int(zone[4] or 0))
+    return -offset if zone[2] == "-" else offset
+
+
+def as_date(
+    cell: Any, order: str, first_year: int = 1969, is_extended: bool = True
+) -> dt.datetime | None:
     """Return a cell's date, in UTC if it has a zone, or None. `order` is "dmy" or "mdy"."""
-    text = as_text(cell).translate(_PLAIN_SIGNS).lstrip("'")
-    try:
+    cell = cell.start_time if isinstance(cell, pd.Period) else cell
+    text = str(cell).translate(_PLAIN_SIGNS).lstrip("'")
+    if len(text) > _LONGEST_DATE:
+        return None
+    offset = zone_offset(text)
+    text = text if offset is None else _ZONE.sub(r"\1", text)
+    with suppress(ValueError, OverflowError):
         if match := _NUMERIC_DATE.fullmatch(text):
-            return _numeric_date(match, order)
+            date = _numeric_date(match, order, first_year)
+            return date and date - (offset or dt.timedelta())
         if match := _YEAR_AND_MONTH.fullmatch(text):
             return dt.datetime(int(match[1]), int(match[2]), 1)
-        if len(text) < 48 and _MONTH_NAME.search(text) and re.search(r"\d\d", text):
+        if _MONTH_NAME.search(text) and re.search(r"\d\d", text):
             # Under two defaults, a text that lacks its year gives two dates.
-            first, second = (
+            date, other = (
                 parser.parse(text, default=dt.datetime(year, 1, 1), ignoretz=True, dayfirst=True)
                 for year in (2000, 2004)
             )
-            return first if first == second else None
-    except (ValueError, OverflowError):
-        return None
+            if date != other or not is_extended:
+                return date if date == other else None
+            if not has_century(text):
+                date = date.replace(year=first_year + (date.year - first_year) % 100)
+            return date - (offset or dt.timedelta())
     return None
 
 
-def _numeric_date(match: re.Match[str], order: str) -> dt.datetime | None:
+def has_century(cell: Any) -> bool:
+    """Say whether a date is written with all four digits of its year."""
+    return re.search(r"(?<![+\d])\d{4}(?!\d)", str(cell)) is not None
+
+
+def _numeric_date(match: re.Match[str], order: str, first_year: int) -> dt.datetime | None:
     first, mark, second, third, clock = match.groups()
     if len(first) == 4:
         year, month, day = int(first), int(second), int(third)
     elif len(third) in (2, 4):
-        year = int(third) if len(third) == 4 else 1969 + (int(third) - 69) % 100
+        year = int(third) if len(third) == 4 else first_year + (int(third) - first_year) % 100
         day, month = int(first), int(second)
         if order == "mdy" and mark != ".":  # Nobody puts the month first between dots.
             day, month = month, day
     else:
         return None
-    date = dt.datetime(year, month, day)
-    if clock is None:
-        return date
-    if (zone := _ZONE.search(clock)) and zone[1]:
-        date -= int(zone[1] + "1") * dt.timedelta(hours=int(zone[2]), minutes=int(zone[3]))
-    time = as_time(_ZONE.sub("", clock))
-    return None if time is None else date + time
+    time = as_time(clock or "0:00")
+    return None if time is None else dt.datetime(year, month, day) + time

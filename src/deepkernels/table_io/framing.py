@@ -4,23 +4,24 @@ import re
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from deepkernels.runtime import limits
 from deepkernels.runtime.errors import InputError, listed, warn
 from deepkernels.table_io import cells
-from deepkernels.table_io.columns import Cells
+from deepkernels.table_io.columns import kind_of
 from deepkernels.table_io.grids import Grid
+from deepkernels.table_io.totals import without_footer, without_subtotals
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
 _ROWS_TO_LOOK_AT, _COLUMNS_TO_LOOK_AT = 200, 100
+_BLANKS = " \t\u00a0\x1a"
 
 
 def _is_blank(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell.strip(" \t\u00a0\x1a")
+    return isinstance(cell, str) and not cell.strip(_BLANKS)
 
 
-def _filled(row: list[Any]) -> int:
+def _filled(row: Any) -> int:
     return sum(not _is_blank(cell) for cell in row)
 
 
@@ -29,48 +30,78 @@ def _usual(values: list[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value))
 
 
-def find_table(grid: Grid, header: bool | None, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
+def _lines_like(frame: pd.DataFrame, row: Any) -> pd.Index:
+    """Return the lines that have this row's cells. Each column narrows the search for the next."""
+    lines = frame.index
+    for position, cell in enumerate(row):
+        if len(lines):
+            column = frame.iloc[:, position]
+            column = column if len(lines) == len(frame) else column.loc[lines]
+            if _is_blank(cell):
+                text = column.astype(str) if column.dtype == object else column
+                lines = lines[(text.str.strip(_BLANKS) == "").to_numpy(bool)]
+            else:
+                lines = lines[(column == cell).to_numpy(bool)]
+    return lines
+
+
+def _without(frame: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
+    return frame.drop(index=lines) if len(lines) else frame
+
+
+def find_table(
+    grid: Grid, header: bool | None, wanted: set[str], keep_blank_rows: bool
+) -> tuple[pd.DataFrame, bool]:
     """Return the cells, indexed by line, and whether they had a header.
 
     `wanted` holds keys of names that the caller expects; a row with them is the header.
     """
-    numbered = [
-        (line, row)
-        for line, row in zip(grid.lines, grid.rows, strict=True)
-        if not all(map(_is_blank, row))
-    ]
-    if not numbered:
+    blank = _lines_like(grid.cells, [""] * grid.cells.shape[1])
+    frame = _without(grid.cells, blank)
+    if frame.empty:
         raise InputError("It is empty.")
-    limits.check(len(numbered), limits.ROWS, "Rows")
-    start, is_named = _first_row([row for _, row in numbered[:_ROWS_TO_LOOK_AT]], header, wanted)
-    numbered = _without_footer(numbered[start:])
-    first = numbered[0][1]
-    width = _width(numbered, may_name_rows=header is not False and grid.separator != ",")
-    if width == len(first) + 1:  # R leaves its row names without a heading.
-        numbered[0] = (numbered[0][0], ["", *first])
-    padded = [row if len(row) == width else (row + [""] * width)[:width] for _, row in numbered]
-    index = pd.Index([line for line, _ in numbered], name="line" if grid.separator else "row")
-    frame = pd.DataFrame(padded, index=index, dtype=object)
+    top = frame.iloc[:_ROWS_TO_LOOK_AT]
+    rows = [
+        row[:n] for row, n in zip(top.to_numpy(object), grid.lengths.loc[top.index], strict=True)
+    ]
+    start, is_named = _first_row(rows, header, wanted)
+    frame = pd.concat([frame.iloc[start : start + 1], without_footer(frame.iloc[start + 1 :])])
+    may_name_rows = header is not False and grid.separator != ","
+    frame = _aligned(frame, grid.lengths.loc[frame.index], may_name_rows)
     if header is None:  # A lone row without any of the wanted names can only be data.
         header = is_named or (not (wanted and len(frame) == 1) and _has_header(frame))
-    if not header:
-        return frame, False
-    headings, body = frame.iloc[0], frame.iloc[1:]
-    body = body[~(body == headings).all(axis=1)]  # Pasted files repeat the header.
+    body = without_subtotals(_below_header(frame) if header else frame)
+    if keep_blank_rows:
+        body = _with_blank_rows(body, grid, blank[blank > frame.index[0]])
+    return body, header
+
+
+def _below_header(frame: pd.DataFrame) -> pd.DataFrame:
+    headings, body = frame.iloc[:1].to_numpy(object)[0], frame.iloc[1:]
+    body = _without(body, _lines_like(body, headings))  # Pasted files repeat the header.
     body = body.iloc[1:] if _has_units(body) else body
-    used = [c for c in frame if not (_is_blank(headings[c]) and all(map(_is_blank, body[c])))]
-    return body[used].set_axis(distinct_names(list(headings[used])), axis=1), True
+    is_used = [not (_is_blank(h) and all(map(_is_blank, body[c]))) for c, h in enumerate(headings)]
+    return body.loc[:, is_used].set_axis(distinct_names(list(headings[is_used])), axis=1)
 
 
-def _first_row(rows: list[list[Any]], header: bool | None, wanted: set[str]) -> tuple[int, bool]:
+def _with_blank_rows(body: pd.DataFrame, grid: Grid, blank: pd.Index) -> pd.DataFrame:
+    """Put back rows whose values are all missing, but no empty lines or padding at the end."""
+    blank = blank[(grid.lengths.loc[blank] > 1).to_numpy() | (grid.cells.shape[1] == 1)]
+    inner = blank[blank < body.index.max()]
+    ends_with_one = list(blank.difference(inner)) == [grid.cells.index[-1]]
+    if not len(kept := blank if ends_with_one else inner):
+        return body
+    warn(f"Lines without any value keep their place among the rows: {listed(kept)}.")
+    return body.reindex(body.index.union(kept), fill_value="")
+
+
+def _first_row(rows: list[Any], header: bool | None, wanted: set[str]) -> tuple[int, bool]:
     """Return the number of title rows, and whether the next row has the wanted names."""
-    usual_filled, usual_length = (
-        _usual([_filled(row) for row in rows]),
-        _usual(list(map(len, rows))),
-    )
+    usual_filled, usual_length = _usual(list(map(_filled, rows))), _usual(list(map(len, rows)))
     for number, row in enumerate(rows[:30] if wanted else []):
         found = wanted & {cells.name_key(cell) for cell in row}
-        if 2 * len(found) > len(wanted) and 2 * _filled(row) > usual_filled:
+        is_full = 2 * _filled(row) > usual_filled and not _heads_groups(rows[number : number + 3])
+        if 2 * len(found) > len(wanted) and is_full:
             return number, True
     for number, row in enumerate(rows):
         is_comment = str(row[0]).startswith(("# ", "//")) and len(row) != usual_length
@@ -79,69 +110,62 @@ def _first_row(rows: list[list[Any]], header: bool | None, wanted: set[str]) -> 
         )
         # Names that are one too few, straight above numbers, are a header all the same.
         below = rows[number + 1] if number + 1 < len(rows) and header is not False else []
-        heads_numbers = _filled(row) == len(row) == usual_length - 1 and any(
-            cells.as_number(cell, ".") is not None for cell in below
-        )
-        if not (is_comment or is_short) or heads_numbers or usual_filled == 1:
+        heads_numbers = _filled(row) == len(row) == usual_length - 1 and _has_numbers(below)
+        is_title = is_comment or is_short or _heads_groups(rows[number : number + 3])
+        if not is_title or heads_numbers or usual_filled == 1:
             return number, False
     return 0, False
 
 
-def _without_footer(numbered: list[tuple[int, list[Any]]]) -> list[tuple[int, list[Any]]]:
-    """Drop a last row of totals, and lone notes under a table of several columns."""
-    usual = _usual([_filled(row) for _, row in numbered[:_ROWS_TO_LOOK_AT]])
-    end = len(numbered)
-    while end > 2 and usual > 1:
-        line, row = numbered[end - 1]
-        position, text = next((i, cells.as_text(c)) for i, c in enumerate(row) if not _is_blank(c))
-        above = {
-            cells.as_text(other[position])
-            for _, other in numbered[: end - 1][-_ROWS_TO_LOOK_AT:]
-            if len(other) > position
-        }
-        is_prose = " " in text and cells.as_date(text, "dmy") is None
-        is_note = _filled(row) == 1 and (is_prose or not any(map(str.isalnum, text)))
-        if text in above or not (is_note or _TOTAL.fullmatch(text)):
-            break
-        warn(f"Line {line} is left out, since it looks like a total or a note: {text[:60]!r}.")
-        end -= 1
-    return numbered[:end]
+def _has_numbers(row: Any) -> bool:
+    return any(cells.as_number(cell, mark) is not None for cell in row for mark in ".,")
 
 
-def _width(numbered: list[tuple[int, list[Any]]], may_name_rows: bool) -> int:
-    """Return the number of columns, and refuse rows whose cells cannot be matched to them.
+def _heads_groups(rows: list[Any]) -> bool:
+    """Say whether the first of three rows names groups of the columns that the second names."""
+    return (
+        len(rows) == 3
+        and _filled(rows[0]) < _filled(rows[1]) == len(rows[1]) == len(rows[0])
+        and any(map(_is_blank, rows[0][1:]))
+        and [_has_numbers(row) for row in rows[1:]] == [False, True]
+    )
+
+
+def _aligned(frame: pd.DataFrame, lengths: pd.Series, may_name_rows: bool) -> pd.DataFrame:
+    """Return the first row's columns, and refuse rows whose cells cannot be matched to them.
 
     One cell too many in every row is R's row names; among commas it could be a decimal comma.
     """
-    width = len(numbered[0][1])
-    body = [row for _, row in numbered[1:]]
-    has_row_names = (
-        may_name_rows
-        and all(len(row) == width + 1 for row in body)
-        and len({cells.as_text(row[0]) for row in body}) == len(body)
-        and not all(_is_blank(row[-1]) for row in body)
-    )
-    if has_row_names:
-        return width + 1
-    needed = max(index for index, cell in enumerate(numbered[0][1]) if not _is_blank(cell)) + 1
-    for line, row in numbered:
-        if len(row) > width and _filled(row[width:]):
+    width, first = int(lengths.iloc[0]), list(frame.iloc[:1].to_numpy(object)[0])
+    beyond = frame.iloc[:, width:]
+    too_long = frame.index.difference(_lines_like(beyond, [""] * beyond.shape[1]))
+    if len(too_long):
+        are_one_longer = (lengths.iloc[1:] == width + 1).all()
+        if not (may_name_rows and are_one_longer and frame.iloc[1:, 0].is_unique):
             raise InputError(
-                f"Line {line} has {len(row)} cells, but line {numbered[0][0]} has {width}. Put "
-                "quotes around cells that hold the separator, or name it with --separator."
+                f"Line {too_long[0]} has {lengths[too_long[0]]} cells, but line {frame.index[0]} "
+                f"has {width}. Put quotes around cells that hold the separator, or name it with "
+                "--separator."
             )
-    if short := [line for line, row in numbered if len(row) < needed]:
-        warn(f"Lines with too few cells are filled with gaps at the end: {listed(short)}.")
-    return width
+        frame = frame.iloc[:, : width + 1].copy()
+        frame.iloc[0] = ["", *first[:width]]
+        return frame
+    needed = max(index for index, cell in enumerate(first) if not _is_blank(cell)) + 1
+    if len(short := frame.index[lengths < needed]):
+        warn(f"Lines with too few cells get missing values at the end: {listed(short)}.")
+    return frame.iloc[:, :width]
+
+
+def _sample(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.iloc[:_ROWS_TO_LOOK_AT, :_COLUMNS_TO_LOOK_AT].astype(object)
 
 
 def _first_cells(frame: pd.DataFrame) -> list[tuple[str, str, str]]:
     """Return, for each column, its first cell, that cell's kind, and the kind of the others."""
-    sample = frame.iloc[:_ROWS_TO_LOOK_AT, :_COLUMNS_TO_LOOK_AT]
     return [
-        (text, Cells("", column.iloc[:1]).kind(), Cells("", column.iloc[1:]).kind())
-        for _, column in sample.items()
-        if (text := cells.as_text(column.iloc[0])).casefold() not in cells.GAPS_AMONG_NUMBERS
+        (text, kind_of(column.iloc[:1]), kind_of(column.iloc[1:]))
+        for _, column in _sample(frame).items()
+        if (text := cells.as_text(column.iloc[0])).casefold() not in cells.MISSING_AMONG_NUMBERS
     ]
 
 
@@ -153,12 +177,13 @@ def _has_header(frame: pd.DataFrame) -> bool:
         return True
     if len(frame) == 1:
         return all(own == "text" for _, own, _ in columns)
-    sample = frame.iloc[:_ROWS_TO_LOOK_AT, :_COLUMNS_TO_LOOK_AT].map(cells.name_key)
+    if any(own == "date" and rest == "number" for _, own, rest in columns) or _is_an_axis(frame):
+        return True
     # A category's value comes again further down; its heading does not.
     recurs = [
         column.iloc[0] in set(column.iloc[1:])
-        for _, column in sample.items()
-        if Cells("", column.iloc[1:]).kind() == "text" and 2 * column.nunique() <= len(column)
+        for _, column in _sample(frame).map(cells.name_key).items()
+        if kind_of(column.iloc[1:]) == "text" and 2 * column.nunique() <= len(column)
     ]
     if not typed:
         return 2 * sum(recurs) <= len(recurs)
@@ -171,12 +196,33 @@ def _has_header(frame: pd.DataFrame) -> bool:
     return False
 
 
+def _is_an_axis(frame: pd.DataFrame) -> bool:
+    """Say whether the first row runs like wavelengths or times do, unlike the rows below."""
+    for decimal in ".", ",":
+        numbers = _sample(frame).map(cells.as_number, decimal=decimal).to_numpy(float)
+        numbers = numbers[:, np.isfinite(numbers[0]) & np.isfinite(numbers[1:]).any(axis=0)]
+        if numbers.shape[1] < 4:
+            continue
+        steps = np.diff(numbers)
+        is_monotone = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+        is_even = np.ptp(steps, axis=1) < 0.1 * np.abs(steps).max(axis=1)
+        low, high = np.nanmin(numbers[1:], axis=0), np.nanmax(numbers[1:], axis=0)
+        is_apart = np.mean(np.abs(numbers[0] - (low + high) / 2) > 3 * (high - low)) > 0.75
+        # Ten numbers are in order by chance once in two million rows.
+        is_unlike = (is_even[0] and not is_even[1:].any()) or (
+            numbers.shape[1] >= 10 and not is_monotone[1:].any()
+        )
+        if is_monotone[0] and len(numbers) > 3 and (is_apart or is_unlike):
+            return True
+    return False
+
+
 def _has_units(body: pd.DataFrame) -> bool:
     """Say whether the first row is only dashes, or has text over every column of numbers."""
     if len(body) < 2:
         return False
     over_numbers = [own for _, own, rest in _first_cells(body) if rest == "number"]
-    is_rule = re.fullmatch(r"[-:=]+", "".join(map(cells.as_text, body.iloc[0])))
+    is_rule = re.fullmatch(r"[-:=]+", "".join(map(cells.as_text, _sample(body).iloc[0])))
     if not is_rule and (len(body) < 3 or len(over_numbers) < 2 or set(over_numbers) != {"text"}):
         return False
     warn(f"Line {body.index[0]} is left out, since it looks like units or a second header.")
@@ -185,13 +231,11 @@ def _has_units(body: pd.DataFrame) -> bool:
 
 def distinct_names(headings: list[Any]) -> list[str]:
     """Name blank headings `column_N`, and number repeated ones."""
-    names, taken = [], set[str]()
+    names, copies = dict[str, None](), Counter[str]()
     for position, heading in enumerate(headings, 1):
         name = base = cells.as_text(heading) or f"column_{position}"
-        copies = 1
-        while name in taken:
-            copies += 1
-            name = f"{base}_{copies}"
-        taken.add(name)
-        names.append(name)
-    return names
+        while name in names:
+            copies[base] += 1
+            name = f"{base}_{copies[base] + 1}"
+        names[name] = None
+    return list(names)

@@ -1,4 +1,4 @@
-"""Results as CSV that a spreadsheet can open safely."""
+"""Results as CSV that is safe to open in a spreadsheet or to show in a terminal."""
 
 import re
 import sys
@@ -7,15 +7,19 @@ from typing import Any
 import pandas as pd
 
 from deepkernels.runtime.files import PathLike, replacing
+from deepkernels.runtime.text import printable
 
 _HARMLESS = re.compile(r"[-+=@]+|[-+][\d.,]+([eE][-+]?\d+)?%?")
 
+# Control characters but for tab and newline, marks that reorder text, and bytes that are no text.
+_UNSAFE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def _inert(cell: Any) -> Any:
-    """Mark text that a spreadsheet would run as a formula, with the apostrophe that it knows."""
+    """Spell out what would act on a terminal, and mark a formula as text with an apostrophe."""
     if not isinstance(cell, str):
         return cell
-    cell = cell.encode(errors="backslashreplace").decode()  # A file's name may not be valid text.
+    cell = _UNSAFE.sub(lambda match: printable(match[0]), cell)
     is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 

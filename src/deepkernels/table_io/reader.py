@@ -2,24 +2,21 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import astuple, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from deepkernels.runtime import limits, memory
-from deepkernels.runtime.errors import InputError, check_choice, listed
-from deepkernels.runtime.files import PathLike, about, existing_file
-from deepkernels.table_io import grids
-from deepkernels.table_io.cells import name_key
-from deepkernels.table_io.columns import CONVENTIONS, Cells, Format, Hints, read_columns
+from deepkernels.runtime.errors import InputError, check_choice, listed, warn
+from deepkernels.runtime.files import PathLike, about
+from deepkernels.table_io import arff, grids, records, sheets, sources
+from deepkernels.table_io.cells import Format, name_key
+from deepkernels.table_io.columns import CONVENTIONS, Cells
+from deepkernels.table_io.frames import Hints, read_columns
 from deepkernels.table_io.framing import distinct_names, find_table
 
 _FORMATS = "deepkernels.formats"  # The key in `DataFrame.attrs` that carries formats to `fit`.
-_SPREADSHEET_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_MEMORY_PER_BYTE = 20
+_SPREADSHEET_MARKS = (sources.ZIP, b"\xd0\xcf\x11\xe0")
 _SAMPLE_FOR_DECIMAL_MARK = 500
 
 
@@ -37,14 +34,19 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class RawTable:
-    """A file's cells, not yet typed, indexed by their line or row in the file."""
+    """A file's cells, not yet typed, indexed by their line or row in the file.
+
+    `encoding` is empty for Unicode, and `weights` are those that an ARFF file gives its rows.
+    """
 
     cells: pd.DataFrame
     has_header: bool
     options: ReadOptions
-    declared: dict[str, Format]
+    declared: dict[str, Format] = field(default_factory=dict)
     proven_decimal: str = ""
     usual_decimal: str = "."
+    encoding: str = ""
+    weights: pd.Series | None = None
 
     def typed(
         self, known: dict[str, Format], names: Iterable[str] | None = None, *, strict: bool = False
@@ -57,7 +59,7 @@ class RawTable:
         cells = self.cells if names is None else self.cells[list(names)]
         frame, found = read_columns(cells, formats, hints, strict=strict)
         # As one string, since pandas copies the attributes deeply for every column it hands out.
-        frame.attrs[_FORMATS] = json.dumps({name: astuple(form) for name, form in found.items()})
+        frame.attrs[_FORMATS] = json.dumps({name: vars(form) for name, form in found.items()})
         return frame
 
     def typed_like(self, known: dict[str, Format]) -> pd.DataFrame:
@@ -71,9 +73,8 @@ class RawTable:
 
 def formats_of(frame: pd.DataFrame) -> dict[str, Format]:
     """Return the formats in which a frame's columns were read from their file, if they were."""
-    return {
-        name: Format(*form) for name, form in json.loads(frame.attrs.get(_FORMATS, "{}")).items()
-    }
+    described = json.loads(frame.attrs.get(_FORMATS, "{}"))
+    return {name: Format(**form) for name, form in described.items()}
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
@@ -81,69 +82,59 @@ def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]
     exact = set(present)
     missing = [name for name in wanted if name not in exact]
     matches = {name: name for name in wanted if name in exact}
-    loose = {name_key(name): name for name in sorted(exact - set(matches))}
+    loose = {name_key(name): name for name in sorted(exact - set(matches)) if missing}
     return matches | {name: loose[name_key(name)] for name in missing if name_key(name) in loose}
 
 
-def read_raw(path: PathLike, options: ReadOptions, wanted: Collection[str] = ()) -> RawTable:
+def read_raw(
+    path: PathLike,
+    options: ReadOptions,
+    wanted: Collection[str] = (),
+    *,
+    keep_blank_rows: bool = False,
+) -> RawTable:
     """Read a file's cells. Names that are `wanted` help to find the sheet and the header."""
     check_choice("decimal", options.decimal, (None, *CONVENTIONS["number"]))
     check_choice("date_order", options.date_order, (None, *CONVENTIONS["date"]))
-    file, keys = existing_file(path), {name_key(name) for name in wanted}
+    keys, encoding = {name_key(name) for name in wanted}, ""
     with about(path):
-        size = file.stat().st_size
-        memory.require(_MEMORY_PER_BYTE * size, "Reading it", "Split it, or use fewer rows.")
-        with file.open("rb") as stream:
-            mark = stream.read(4)
-        if mark == b"PAR1":
-            return RawTable(_parquet(file), True, options, {})
-        header, nominal = options.header, list[str]()
-        if mark in _SPREADSHEET_MARKS:
-            grid = grids.spreadsheet(file, options.sheet, keys)
-        elif grids.is_arff(text := grids.decode(file.read_bytes(), options.encoding)):
-            (grid, nominal), header = grids.arff(text), True
+        content = sources.content_of(path)
+        if (frame := records.binary(content, options.encoding)) is not None:
+            return RawTable(records.flattened(frame, keys), True, options)
+        if content.startswith(_SPREADSHEET_MARKS):
+            grid = sheets.spreadsheet(content, options.sheet, keys)
         else:
-            grid = grids.delimited(text, options.separator)
-        cells, has_header = find_table(grid, header, keys)
+            text, encoding = sources.decode(content, options.encoding)
+            if records.is_json(text):
+                cells = records.flattened(records.json_records(text), keys)
+                return RawTable(cells, True, options, encoding=encoding)
+            if arff.is_arff(text):
+                cells, declared, weights = arff.read(text)
+                return RawTable(cells, True, options, declared, encoding=encoding, weights=weights)
+            if sheets.is_html(text):
+                grid = sheets.html(text, options.sheet, keys)
+            else:
+                grid = grids.delimited(text, options.separator)
+        cells, has_header = find_table(grid, options.header, keys, keep_blank_rows)
         if not has_header:
             cells = cells.loc[:, (cells != "").any()] if len(wanted) < 2 else cells
             cells = cells.set_axis(distinct_names([""] * cells.shape[1]), axis=1)
         if cells.empty:
             raise InputError("It has a header but no rows.")
-    declared = dict.fromkeys(nominal, Format("text"))
-    return RawTable(cells, has_header, options, declared, *_decimal_marks(cells, grid.separator))
+    marks = _decimal_marks(cells, grid.separator)
+    return RawTable(cells, has_header, options, {}, *marks, encoding=encoding)
 
 
 def _decimal_marks(cells: pd.DataFrame, separator: str | None) -> tuple[str, str]:
     """Return the decimal mark that the file's columns prove, and the one to assume otherwise."""
-    sample = cells.iloc[:_SAMPLE_FOR_DECIMAL_MARK, :_SAMPLE_FOR_DECIMAL_MARK]
-    columns = [Cells(name, column) for name, column in sample.items()]
-    numbers = [column for column in columns if column.kind() == "number"]
-    marks = {column.evidence("number") for column in numbers} - {""}
+    sample = cells.iloc[:_SAMPLE_FOR_DECIMAL_MARK, :_SAMPLE_FOR_DECIMAL_MARK].astype(object)
+    columns = (Cells(column) for _, column in sample.items())
+    numbers = {found: form for found in columns if (form := found.guess()).kind == "number"}
+    marks = {found.evidence(form) for found, form in numbers.items()} - {""}
     # Semicolons usually go with decimal commas, so there 1.234 or 1,234 alone proves nothing.
-    has_commas = any(sample[c.name].astype(str).str.contains(",").any() for c in numbers)
+    has_commas = any("," in str(cell) for found in numbers for cell in found.column.tolist())
     is_doubtful = separator == ";" or (has_commas and separator != ",")
     return marks.pop() if len(marks) == 1 else "", "" if is_doubtful else "."
-
-
-def _parquet(file: Path) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    try:
-        shape = pyarrow.parquet.read_metadata(file)
-        limits.check(shape.num_rows, limits.ROWS, "Rows")
-        limits.check(shape.num_columns, limits.COLUMNS, "Columns")
-        memory.require(24 * shape.num_rows * shape.num_columns, "Reading it", "Use fewer rows.")
-        frame = pd.read_parquet(file)
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"It is not a Parquet file that can be opened: {error}") from error
-    if frame.empty:
-        raise InputError("It has no rows.")
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    return frame.set_axis(distinct_names(list(frame.columns)), axis=1)
 
 
 def named_by_position(table: RawTable, layouts: list[list[str]]) -> RawTable:
@@ -172,29 +163,34 @@ def read_table(
     date_order: str | None = None,
     like: Any = None,
 ) -> pd.DataFrame:
-    """Read delimited text, xlsx, xls, ods, ARFF or Parquet into a typed DataFrame.
+    """Read a table file into a typed DataFrame.
 
-    The format is found from the content. Titles, totals, blank rows and blank columns are left
-    out. Columns become floats, dates, times or text, with gaps as NaN, NaT or None. Without a
+    It may be delimited text, a spreadsheet (xlsx, xls, ods), an HTML table, JSON Lines, ARFF,
+    Parquet, Feather, or a Stata, SPSS or SAS file; plain, or packed by gzip, bzip2, xz or zip. The
+    format is found from the content. Titles, totals, blank rows and blank columns are left out.
+    Columns become floats, dates, times or text, with missing values as NaN, NaT or None. Without a
     header they are named `column_1`, `column_2` and so on. Every argument is found out if it is
     None; where the file leaves real doubt, the error names the one that settles it.
 
     Args:
-        path: The file.
-        sheet: The sheet of a spreadsheet.
+        path: The file, or `"-"` for standard input.
+        sheet: The sheet of a spreadsheet, or the number of a table on an HTML page.
         separator: One character, `"tab"` or `"space"`.
         encoding: A codec's name, such as `"cp1250"`.
         header: Whether the first row holds names.
         decimal: `"."` or `","`.
         date_order: `"dmy"` or `"mdy"`.
         like: A fitted `NTKClassifier` or `NTKRegressor`, whose column types and date order apply.
+            A row without any value then keeps its place.
 
     Raises:
         InputError: If the file cannot be read, or could be read in two ways.
     """
     known: dict[str, Format] = {} if like is None else like.encoder_.formats()
     options = ReadOptions(sheet, separator, encoding, header, decimal, date_order)
-    table = read_raw(path, options, known)
+    table = read_raw(path, options, known, keep_blank_rows=like is not None)
+    if table.weights is not None and like is None:
+        warn(f"{path} gives its rows weights. `deepkernels fit` uses them; this table lacks them.")
     with about(path):
         if known:
             table = named_by_position(table, [list(known)])

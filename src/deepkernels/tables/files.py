@@ -10,9 +10,17 @@ import numpy as np
 import pandas as pd
 
 from deepkernels.runtime.errors import InputError, check_choice, counted, listed, warn
-from deepkernels.table_io.cells import GAPS_AMONG_NUMBERS, as_text, category_key, name_key
-from deepkernels.table_io.columns import Cells, Format
+from deepkernels.table_io.cells import (
+    MISSING_AMONG_NUMBERS,
+    Format,
+    as_text,
+    category_key,
+    name_key,
+    spellings_differ_in_meaning,
+)
+from deepkernels.table_io.columns import Cells
 from deepkernels.table_io.reader import RawTable, formats_of, match_names
+from deepkernels.tables.roles import chosen_roles
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
@@ -38,6 +46,17 @@ def find_column(table: RawTable, name: str) -> str:
     hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listed(names, 30)}."
     header = "" if table.has_header else " No header was found; pass --header if there is one."
     raise InputError(f"There is no column {name!r}. {hint}{header}")
+
+
+def read_roles(table: RawTable, flags: Iterable[str]) -> dict[str, str]:
+    """Return the roles that flags of the form COLUMN=ROLE give."""
+    roles = {}
+    for flag in flags:
+        name, _, role = flag.rpartition("=")
+        if not name:
+            raise InputError(f"--role takes COLUMN=ROLE, such as dose=number, not {flag!r}.")
+        roles[find_column(table, name)] = role.strip().lower()
+    return chosen_roles(roles, table.cells.columns)
 
 
 def infer_task(values: Any) -> str:
@@ -70,14 +89,14 @@ def read_target(
     if form.kind == "number":
         values = values.mask(values.isin(list(missing)))
     elif task == REGRESSION:
-        Cells(name, cells).read(Format("number"), strict=True)
+        Cells(cells).read(Format("number"), strict=True)
     elif form.kind != "text" and task is None:
         raise InputError(f"The target {name!r} holds a {form.kind}. Choose another with --target.")
     task = task or infer_task(values if form.kind == "number" else values.astype(object))
     if task == CLASSIFICATION:
-        texts = cells.map(as_text)
+        texts = cells.astype(object).map(as_text)
         # Among numbers, a stray word is a class too; a spelling of "missing" is not.
-        is_word = values.isna() & ~texts.str.casefold().isin(GAPS_AMONG_NUMBERS)
+        is_word = values.isna() & ~texts.str.casefold().isin(MISSING_AMONG_NUMBERS)
         is_code = pd.to_numeric(texts, errors="coerce").isin(list(missing))
         texts = texts[values.notna() | (is_word & ~is_code)]
         values = texts if keep_case else _one_spelling_each(texts)
@@ -93,9 +112,12 @@ def read_target(
 
 def _one_spelling_each(labels: pd.Series) -> pd.Series:
     """Give labels that differ only in letter case, or like 1 and 1.0, their commonest spelling."""
+    counts = Counter(labels)
+    if spellings_differ_in_meaning(counts):
+        return labels
     usual: dict[str, str] = {}
     spelling = {}
-    for label, _ in Counter(labels).most_common():
+    for label, _ in counts.most_common():
         key = category_key(label) if label[:1].isdigit() else name_key(label).removesuffix(".")
         spelling[label] = usual.setdefault(key, label)
     if changed := [f"{label} as {kept}" for label, kept in spelling.items() if label != kept]:
