@@ -246,3 +246,10 @@ class Cells:
 def _either(form: Format) -> list[Format]:
     """Return the format under each convention of its kind."""
     return [replace(form, convention=convention) for convention in CONVENTIONS[form.kind]]
+
+
+def read_columns(*arguments: Any) -> Any:
+    """Call `frames.read_columns`, for callers that have yet to move."""
+    from deepkernels.table_io import frames
+
+    return frames.read_columns(*arguments)
