@@ -11,7 +11,7 @@ import pandas as pd
 from deepkernels.runtime.errors import InputError, counted, listed, warn
 from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.files import is_image_name as is_image_name
-from deepkernels.table_io.cells import GAPS, as_text, category_key
+from deepkernels.table_io.cells import MISSING, as_text, category_key
 
 _LABEL_SEPARATORS = ";|"
 
@@ -98,7 +98,7 @@ def _label_sets(texts: list[str], multilabel: bool) -> list[set[str]]:
     is_separated = any(mark in text for text in texts for mark in _LABEL_SEPARATORS)
     commas_separate = _commas_separate(texts) or (multilabel and not is_separated)
     pattern = f"[{_LABEL_SEPARATORS}{',' * commas_separate}]"
-    rows = ([] if text.casefold() in GAPS else re.split(pattern, text) for text in texts)
+    rows = ([] if text.casefold() in MISSING else re.split(pattern, text) for text in texts)
     return [{part.strip() for part in row} - {""} for row in rows]
 
 
