@@ -27,7 +27,7 @@ class Explanation:
         explained: The predicted value, or the probability of the class in `of`: (n,).
         of: The class, label or output that is explained: (n,).
         neighbours: The positions, in the X of `fit`, of the training samples that weigh most in
-            the prediction, the heaviest first: (n, k).
+            the prediction, the heaviest first: (n, k). A supervised CKN keeps none, so k is 0.
         neighbour_labels: Their classes or targets: (n, k). Of several outputs, the one explained.
     """
 
@@ -81,8 +81,8 @@ def explain(
             if isinstance(X, pd.DataFrame):
                 contributions.index = X.index
         else:
-            contributions, base = _by_region(model, X, scores, outputs)
-        entries = _heaviest(model, record, samples if takes_tables(model) else X, neighbours)
+            contributions, base = _by_region(model, samples, scores, outputs)
+        entries = _heaviest(model, record, samples, neighbours)
     return Explanation(
         contributions,
         base,
@@ -149,6 +149,8 @@ def _heaviest(model: Any, record: HeldOutRecord, samples: Any, count: int) -> Ar
     entries = np.flatnonzero(columns >= 0)
     found = np.empty((len(samples), min(count, len(entries))), int)
     for part in blocks(len(samples) if count else 0, _WEIGHTS_IN_A_BLOCK // len(entries)):
-        weights = influence(samples[part])[:, columns[entries]]
-        found[part] = entries[np.argsort(-weights, axis=1, kind="stable")[:, :count]]
+        if (weights := influence(samples[part])) is None:
+            return found[:, :0]
+        order = np.argsort(-weights[:, columns[entries]], axis=1, kind="stable")
+        found[part] = entries[order[:, :count]]
     return found
