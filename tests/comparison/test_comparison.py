@@ -67,6 +67,20 @@ def test_groups_and_order_reach_the_tuning(monkeypatch, holding_out):
     assert result.scores["score"].min() > 0.6
 
 
+def test_roles_and_text_reach_the_baselines(monkeypatch, rng):
+    monkeypatch.setattr(baselines, "NAMES", ("Linear model",))
+    y = np.arange(40) % 2
+    notes = [f"{['fine', 'broken'][label]} on day {rng.integers(99)}" for label in y]
+    table = pd.DataFrame({"note": notes, "leak": y + rng.normal(size=40) / 9})
+
+    def accuracy(role):
+        roles = {"note": role, "leak": "ignore"}
+        result = dk.compare(table, y, folds=2, search="fast", roles=roles)
+        return result.scores.loc["Linear model", "score"]
+
+    assert accuracy("text") > 0.95 > 0.75 > accuracy("category")
+
+
 def test_folds_respect_groups_and_time():
     y, groups = np.arange(40) % 2, np.arange(40) // 4
     assert all(

@@ -23,6 +23,7 @@ def compare(
     search: options.Search = None,
     time_limit: options.TimeLimit = None,
     task: options.Task = None,
+    role: options.Role = None,
     drop: options.Drop = None,
     missing: options.Missing = None,
     keep_case: options.KeepCase = False,
@@ -35,7 +36,7 @@ def compare(
     from deepkernels.runtime.files import about
     from deepkernels.runtime.progress import note, showing
     from deepkernels.table_io.cells import category_key
-    from deepkernels.tables.files import find_column
+    from deepkernels.tables.files import find_column, read_roles
 
     reporting.check_report(report, data)
     reading = reading_flags.options()
@@ -58,6 +59,7 @@ def compare(
             folds=folds,
             groups=None if units is None else units.map(category_key),
             ordered=times is not None,
+            roles=read_roles(table, role or []),
             missing_values=missing,
             **given(scoring=scoring, search=search, time_limit=time_limit),
         )

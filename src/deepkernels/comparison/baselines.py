@@ -1,12 +1,14 @@
 """The models that the NTK is compared with. All see the same standardised encoding of a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import ensemble, linear_model, svm
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import ParameterGrid
 from sklearn.preprocessing import StandardScaler
 
@@ -14,6 +16,8 @@ from deepkernels.metrics import Metric
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.calibration import Calibration, calibrate
 from deepkernels.solvers.problem import Problem
+from deepkernels.tables.encoding import Encoder
+from deepkernels.tables.views import fit_view
 
 NAMES = ("Random forest", "Gradient boosting", "Gaussian SVM", "Polynomial SVM", "Linear model")
 
@@ -21,6 +25,7 @@ _COSTS = [0.1, 1.0, 10.0, 100.0]
 _TUNING_FOLDS = 3
 _MOST_TUNING_ROWS = 2000
 _SVM_STEPS_PER_ROW = 100
+_WORD_BUCKETS = 512
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,18 @@ class Baseline:
         return scores
 
 
+def features(encoder: Encoder, table: pd.DataFrame, rows: Array, train: Array) -> Array:
+    """Standardise a table's encoded `rows` by those in `train`. Text becomes a bag of words."""
+    layout = encoder.layout()
+    numbers = np.where(layout.is_text, 0.0, rows)
+    without_text = replace(layout, is_text=np.zeros_like(layout.is_text))
+    parts = [fit_view("plain", numbers[train], without_text, unit=False)(numbers)[:, ~layout.is_text]]
+    if names := [column.name for column in encoder.used if column.role == "text"]:
+        texts, words = encoder.clean(table, "compare"), HashingVectorizer(n_features=_WORD_BUCKETS)
+        parts += [words.transform(texts[name].fillna("")).toarray() for name in names]
+    return np.hstack(parts)
+
+
 def truth_of(problem: Problem) -> Array:
     """Return class numbers or values: (n,)."""
     return problem.targets.argmax(axis=1) if problem.task == "classes" else problem.targets[:, 0]
@@ -64,7 +81,7 @@ def fit_baseline(
     The inner folds follow the problem's groups or time order.
     """
     classify, outputs = problem.task == "classes", problem.targets.shape[1]
-    model, grid = _model_and_grid(name, classify, rows.shape, seed)
+    model, grid = _model_and_grid(name, classify, rows, seed)
     candidates = [clone(model).set_params(**setting) for setting in ParameterGrid(grid)]
     if classify:
         candidates = [each.set_params(class_weight=class_weight) for each in candidates]
@@ -100,20 +117,21 @@ def _trial(
 
 
 def _model_and_grid(
-    name: str, classify: bool, shape: tuple[int, ...], seed: int
+    name: str, classify: bool, rows: Array, seed: int
 ) -> tuple[Any, dict[str, list[Any]]]:
     if name == "Random forest":
         forest = ensemble.RandomForestClassifier if classify else ensemble.RandomForestRegressor
         return forest(300, n_jobs=-1, random_state=seed), {}
     if name == "Gradient boosting":
         kinds = ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier
-        leaf = int(np.clip(shape[0] // 20, 2, 20))
+        leaf = int(np.clip(len(rows) // 20, 2, 20))
         return kinds[classify](min_samples_leaf=leaf, random_state=seed), {}
     if name == "Linear model":
         if classify:
             return linear_model.LogisticRegression(max_iter=500), {"C": [0.01, *_COSTS]}
         return linear_model.Ridge(), {"alpha": np.logspace(-3, 4, 8).tolist()}
-    machine = (svm.SVC if classify else svm.SVR)(max_iter=_SVM_STEPS_PER_ROW * max(shape[0], 200))
+    machine = (svm.SVC if classify else svm.SVR)(max_iter=_SVM_STEPS_PER_ROW * max(len(rows), 200))
     if name == "Gaussian SVM":
-        return machine, {"C": _COSTS, "gamma": [factor / shape[1] for factor in (0.1, 0.4, 1.6)]}
+        variance = rows.var(axis=0).sum() or 1.0
+        return machine, {"C": _COSTS, "gamma": [factor / variance for factor in (0.1, 0.4, 1.6)]}
     return machine.set_params(kernel="poly", coef0=1.0), {"C": _COSTS[:3], "degree": [2, 3]}

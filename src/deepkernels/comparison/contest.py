@@ -15,7 +15,6 @@ from deepkernels.metrics import Metric
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.problem import Problem
 from deepkernels.tables import importances
-from deepkernels.tables.views import fit_view
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Contest:
             whole = replace(whole, targets=whole.targets[:, is_known])
         increases = importances.loss_increases(ntk, rows, whole, test, folds)
 
-        rows = fit_view("plain", rows[train], ntk.encoder_.layout(), unit=False)(rows)
+        rows = baselines.features(ntk.encoder_, self.table, rows, train)
         balance = "balanced" if ntk.scoring in ("balanced_accuracy", "recall") else None
         for name in baselines.NAMES:
             start = time.perf_counter()

@@ -12,7 +12,7 @@ from deepkernels.inspection.models import output_names
 from deepkernels.inspection.page import Html, paragraph
 from deepkernels.inspection.sections import importances, is_clear
 from deepkernels.runtime.errors import InputError, counted
-from deepkernels.table_io.columns import read_columns
+from deepkernels.table_io.frames import read_columns
 from deepkernels.tables.encoding import as_frame
 from deepkernels.tables.importances import held_out_importances
 from deepkernels.tables.roles import IGNORED
