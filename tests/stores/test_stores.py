@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from distributed import Client, LocalCluster
 from sklearn.base import clone
 
 import deepkernels as dk
+from deepkernels.stores.cluster import compute_tiles
 from deepkernels.stores.tiles import Job
 
 KERNEL = dk.DenseKernel(2)
@@ -148,6 +150,20 @@ class TestOnACluster:
         found = dk.store_gram(self.kernel, self.images, path=path, client=client)
         assert written_by_then[0] < 36
         np.testing.assert_allclose(found[:], expected, 1e-5)
+
+    def test_the_tiles_in_flight_follow_a_cluster_that_grows(self, client, X, monkeypatch):
+        submitted, submit, threads = [], client.submit, {"worker": 2}
+        monkeypatch.setattr(client, "nthreads", lambda: threads)
+        monkeypatch.setattr(
+            client, "submit", lambda *a, **k: submitted.append(a) or submit(*a, **k)
+        )
+        job, tile = Job(KERNEL, X, X), (slice(0, 2), slice(0, 2))
+        with closing(compute_tiles(job, [tile] * 500, client)) as finished:
+            next(finished)
+            assert len(submitted) == 65
+            threads["another"] = 48
+            next(finished)
+            assert len(submitted) == 2 + 4 * 50
 
     def test_with_the_driver_killed_and_rerun(self, client, expected, path, tmp_path):
         np.save(tmp_path / "images.npy", self.images)
