@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris, make_friedman1
 from sklearn.metrics import balanced_accuracy_score
 
 import deepkernels as dk
-from deepkernels.tables import ensemble, scoring
+from deepkernels.tables import kernel_learners
 
 TABLE = customers(120)
 X, PLAN, SPEND = TABLE.drop(columns=["plan", "spend"]), TABLE["plan"], TABLE["spend"]
@@ -44,7 +44,7 @@ def test_columns_get_their_roles():
             "constant",
             "constant",
             "identifier",
-            "free text",
+            "text",
             "time",
             "number",
         ],
@@ -132,6 +132,7 @@ def test_suspicious_columns_are_reported(estimator, columns, y, message):
         estimator().fit(X.assign(**columns), y)
 
 
+@pytest.mark.filterwarnings("ignore:Ignored as")
 @pytest.mark.filterwarnings("error")
 def test_declared_codes_are_gaps(model):
     coded = X.fillna({"age": -200})
@@ -147,10 +148,11 @@ def test_held_out_scores_are_not_flattered_by_learned_metrics(rng):
     )
 
 
-@pytest.mark.parametrize("regime", ["small", "large", "just past", "nystrom"])
+@pytest.mark.parametrize("regime", ["large", "just past", "nystrom"])
 def test_every_regime_is_accurate_and_covers(regime, monkeypatch, tmp_path):
     if regime == "large":
-        monkeypatch.setattr(ensemble, "_TUNE_ON_ALL", 100)
+        monkeypatch.setattr(kernel_learners, "_LEAST_ROWS_FOR_FLOAT32", 100)
+        monkeypatch.setattr(kernel_learners, "_MOST_ROWS_FOR_ALPHA", 200)
     is_past = regime in ("just past", "nystrom")
     if is_past:
         monkeypatch.setenv("DEEPKERNELS_MEMORY", "8MB")
@@ -163,20 +165,6 @@ def test_every_regime_is_accurate_and_covers(regime, monkeypatch, tmp_path):
     assert model.solver_ == ("nystrom" if is_past else "ridge")
     assert model.score(rows[600:], y[600:]) > 0.92
     assert 0.85 < np.mean((low <= y[600:]) & (y[600:] <= high)) < 0.95
-
-
-@pytest.mark.parametrize("name", [*scoring.FOR_CLASSES, "neg_mean_absolute_error"])
-def test_tuning_for_a_metric_does_not_lower_it(rng, name):
-    labels = np.eye(2)[rng.integers(2, size=80)]
-    problem = ensemble.Problem("classes", labels, np.ones(80))
-    held_out = labels + rng.standard_t(2, size=(4, 80, 2)) * 0.5
-    metric = {**scoring.FOR_CLASSES, **scoring.FOR_VALUES}[name]
-    tuned, plain = (
-        metric(np.tensordot(scoring.weigh(n, held_out, problem), held_out, 1), problem)
-        for n in (name, None)
-    )
-    assert tuned >= plain
-    assert metric(labels, problem) > metric(1 - labels, problem)
 
 
 def test_balanced_accuracy_can_be_asked_for(rng):

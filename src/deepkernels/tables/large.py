@@ -1,95 +1,134 @@
-"""Refitting tuned members on a table that is past the exact solver."""
+"""Refitting kernel members on a table that is past the exact solver.
 
+Designs are chosen on the first rows, and later rows score the refitted members. In time order, a
+design may thus come from rows later than those it scores, though its ridge fit never does.
+"""
+
+import time
 from dataclasses import replace
 
 import numpy as np
 
-from deepkernels.estimators.machine import Machine
+from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers import nystrom
-from deepkernels.solvers.problem import Fit, Linear, Problem
-from deepkernels.solvers.ridge import HELD_OUT_ROWS, Posterior
-from deepkernels.tables.members import MOST_FEATURES_FOR_FULL_METRIC, Member, few_outputs, stretch
+from deepkernels.solvers.ridge import HELD_OUT_ROWS
+from deepkernels.solvers.solutions import Linear
+from deepkernels.tables.kernel_learners import fit_design, transformed, untransformed
+from deepkernels.tables.members import KernelMember
+from deepkernels.tables.metric_learning import few_outputs, next_metric
+from deepkernels.tables.table import Candidate, Table
 
+_MOST_ROWS_TO_CHOOSE_ON = 4000
+_SHARE_OF_TIME_TO_CHOOSE = 1 / 4
+_REFITTED_MEMBERS = 2
 _EXACT_PART_HELPS_UP_TO = 2  # Times the rows of that part.
-_MOST_CANDIDATES = 30_000
+_MOST_ROWS_FOR_LANDMARKS = 30_000
 _LEAST_CHANCE = 0.1  # Of the mean, so that easy regions keep a few landmarks.
 
 
-def refit(
-    best: list[Member], leader: Member, rows: Array, problem: Problem, fitted: int, first: int
-) -> tuple[Array, list[tuple[Member, Array]]]:
-    """Return the support rows, and members on them with held-out scores from row `first` on.
+def head_to_choose_on(table: Table) -> Table:
+    return _with_less_time(table.head(_head_size(table)))
 
-    The members given were fitted on the first `fitted` rows.
+
+def head_for_others(table: Table) -> Table:
+    """Return the rows for the members that need no kernel matrix."""
+    return _with_less_time(table.head(HELD_OUT_ROWS))
+
+
+def rows_to_score(table: Table) -> Array:
+    stop = min(len(table), HELD_OUT_ROWS)
+    return np.arange(stop // 2, stop)
+
+
+def _head_size(table: Table) -> int:
+    return min(_MOST_ROWS_TO_CHOOSE_ON, nystrom.most_exact_rows(), len(table) // 2)
+
+
+def _with_less_time(table: Table) -> Table:
+    now = time.monotonic()
+    return replace(table, deadline=now + _SHARE_OF_TIME_TO_CHOOSE * (table.deadline - now))
+
+
+def refit(ranked: list[KernelMember], table: Table, scored: Array) -> tuple[Array, list[Candidate]]:
+    """Return the support rows' numbers, and members on them with held-out scores of `scored`.
+
+    The members given were fitted on the first rows, and the best come first.
     """
-    landmarks = _pick_landmarks(leader, rows, problem, fitted)
-    unjudged = np.r_[:first, HELD_OUT_ROWS : len(rows)]
-    sharp = _sharpened(leader, rows[unjudged], problem.subset(unjudged), landmarks)
-    fits = [_approximate(member, rows, problem, landmarks) for member in [*best, sharp]]
-    found = [(member, fit.held_out[first:HELD_OUT_ROWS]) for member, fit in fits]
-    exact = nystrom.most_exact_rows()
-    if len(rows) > _EXACT_PART_HELPS_UP_TO * exact:
-        return landmarks, found
-    judged = np.arange(first, min(len(rows), HELD_OUT_ROWS))
-    found += [_on_a_part(m, rows, problem, judged, len(landmarks)) for m in (leader, sharp)]
-    return np.concatenate([landmarks, rows[:exact]]), found
+    best, landmarks = ranked[:_REFITTED_MEMBERS], _pick_landmarks(ranked[0], table)
+    found = [_approximate(best[0], table, landmarks)]
+    if not table.is_late:
+        tangent = next(m for m in ranked if isinstance(m.design.kernel, DenseKernel))
+        best.insert(1, _sharpened(tangent, table, landmarks, scored))
+    found += [_approximate(m, table, landmarks) for m in best[1:] if not table.is_late]
+    found = [replace(candidate, held_out=candidate.held_out[scored]) for candidate in found]
+    # Landmarks smooth a rough kernel, so just past the budget an exact fit on a part beats them.
+    # The other rows could share a group with that part, or come before it in time.
+    part = table.head(nystrom.most_exact_rows())
+    if len(table) <= _EXACT_PART_HELPS_UP_TO * len(part) and table.problem.holdout.units is None:
+        found += [_on_a_part(m, table, part, scored) for m in best[:2] if not table.is_late]
+    members = [
+        candidate.member for candidate in found if isinstance(candidate.member, KernelMember)
+    ]
+    support = np.unique(np.concatenate([member.positions for member in members]))
+    placed = [replace(m, positions=np.searchsorted(support, m.positions)) for m in members]
+    return support, [replace(c, member=m) for c, m in zip(found, placed, strict=True)]
 
 
-def _on_a_part(
-    member: Member, rows: Array, problem: Problem, judged: Array, skipped: int
-) -> tuple[Member, Array]:
-    """Fit exactly on as many rows as the budget allows, which follow `skipped` support rows.
-
-    Landmarks smooth a rough kernel, so just past the budget this beats them.
-    """
-    count = nystrom.most_exact_rows()
-    points, targets = member.view(rows[:count]), problem.targets[:count]
-    posterior = Posterior(member.kernel(points), problem.weights[:count], member.alpha)
-    solution = posterior.solve(targets)
-    scores = Machine(member.kernel, points, solution).scores(member.view(rows[judged]))
-    if judged[0] < count:
-        scores[judged < count] = posterior.held_out(targets, judged[0])[: np.sum(judged < count)]
-    padded = replace(solution, coefficients=np.pad(solution.coefficients, [(skipped, 0), (0, 0)]))
-    return replace(member, name=f"{member.name}, on {count:,} rows", solution=padded), scores
+def _on_a_part(member: KernelMember, table: Table, part: Table, scored: Array) -> Candidate:
+    """Fit exactly on the first rows. Scored rows among those are left out in turn."""
+    name, beyond = f"{member.name}, on {len(part):,} rows", scored[scored >= len(part)]
+    member, held_out = fit_design(name, member.design, part, scored[scored < len(part)])
+    if len(beyond):
+        held_out = np.r_[held_out, member.scores(member.support(part.rows), table.rows[beyond])]
+    return Candidate(member, held_out)
 
 
-def _pick_landmarks(member: Member, rows: Array, problem: Problem, fitted: int) -> Array:
+def _pick_landmarks(member: KernelMember, table: Table) -> Array:
     """Draw rows in proportion to their squared error under a member fitted on the first ones.
 
     Like support vectors, these lie where the function has detail left to learn.
     """
-    count, candidates = nystrom.landmark_count(), np.arange(len(rows))[:_MOST_CANDIDATES]
-    machine = Machine(member.kernel, member.view(rows[:fitted]), member.solution)
-    unseen = candidates[fitted:]
-    errors = np.zeros(len(candidates))
-    if len(unseen) >= count:  # The fitted rows' own errors say nothing.
-        residuals = machine.scores(member.view(rows[unseen])) - problem.targets[unseen]
-        errors[unseen] = problem.weights[unseen] * np.sum(residuals**2, axis=1)
+    count, pool = nystrom.landmark_count(), table.head(_MOST_ROWS_FOR_LANDMARKS)
+    unseen, errors = slice(len(member.positions), None), np.zeros(len(pool))
+    if len(errors[unseen]) >= count:  # The fitted rows' own errors say nothing.
+        scores = member.scores(member.support(pool.rows), pool.rows[unseen])
+        squares = np.sum((scores - pool.problem.targets[unseen]) ** 2, axis=1)
+        errors[unseen] = pool.problem.weights[unseen] * squares
     chances = errors + _LEAST_CHANCE * (errors.mean() or 1.0)
-    size = min(count, len(candidates))
-    return rows[np.random.default_rng(0).choice(candidates, size, False, chances / chances.sum())]
+    size = min(count, len(pool))
+    return np.random.default_rng(0).choice(len(pool), size, False, chances / chances.sum())
 
 
-def _approximate(
-    member: Member, rows: Array, problem: Problem, landmarks: Array
-) -> tuple[Member, Fit]:
-    points = member.view(landmarks)
+def _approximate(member: KernelMember, table: Table, landmarks: Array) -> Candidate:
+    design = member.design
+    points, problem = design.view(table.rows[landmarks]), transformed(table.problem, design)
     fit = nystrom.fit_nystrom(
-        lambda part: member.kernel(member.view(rows[part]), points), member.kernel(points), problem
+        lambda rows: design.kernel(design.view(table.rows[rows]), points),
+        design.kernel(points),
+        problem,
+        shrink=False,
     )
     assert isinstance(fit.solution, Linear)
-    return replace(member, alpha=fit.regularization, solution=fit.solution), fit
+    member = KernelMember(
+        member.name, replace(design, alpha=fit.regularization), landmarks, fit.solution
+    )
+    return Candidate(*untransformed(member, problem, fit.held_out, 0))
 
 
-def _sharpened(member: Member, rows: Array, problem: Problem, landmarks: Array) -> Member:
-    """Return a member after one more round of learning its metric, from all of these rows.
+def _sharpened(member: KernelMember, table: Table, landmarks: Array, scored: Array) -> KernelMember:
+    """Return a member after one more round of learning its metric, from all but the scored rows.
 
     Its solution no longer applies, so it must be refitted.
     """
-    outputs = Problem("values", few_outputs(problem), problem.weights)
-    coefficients = _approximate(member, rows, outputs, landmarks)[0].solution.coefficients
-    points = member.view(landmarks)
-    is_full = points.shape[1] <= MOST_FEATURES_FOR_FULL_METRIC
-    metric = stretch(member.kernel, points, np.ones(points.shape[1]), coefficients, is_full)
-    return replace(member, name=f"{member.name}, sharpened", view=member.view.with_metric(metric))
+    design, rest = member.design, np.setdiff1d(np.arange(len(table)), scored)
+    problem, points = table.problem.subset(rest), design.view(table.rows[landmarks])
+    fit = nystrom.fit_nystrom(
+        lambda rows: design.kernel(design.view(table.rows[rest[rows]]), points),
+        design.kernel(points),
+        replace(problem, task="values", targets=few_outputs(problem)),
+    )
+    ones = np.ones(points.shape[1])
+    metric = next_metric(design.kernel, points, ones, fit.solution.coefficients, full=True)
+    design = replace(design, view=design.view.with_metric(metric))
+    return replace(member, name=f"{member.name}, sharpened", design=design)

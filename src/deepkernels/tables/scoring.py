@@ -1,59 +1,76 @@
-"""The metrics that users can ask the table estimators to tune for."""
+"""The metrics that users can ask the table estimators to tune for.
+
+Each takes probabilities or values, and is higher for better ones. The targets of merged rows are
+shares of classes, which `deepkernels.metrics` does not take.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from deepkernels.runtime.arrays import Array
-from deepkernels.solvers.calibration import calibrate
+from deepkernels.solvers.calibration import Calibration
+from deepkernels.solvers.losses import hits
 from deepkernels.solvers.problem import Problem
-from deepkernels.solvers.stacking import stack
+from deepkernels.solvers.stacking import Blend, stack, stack_logits
+
+Metric = Callable[[Array, Problem], float]
 
 
-def _accuracy(scores: Array, problem: Problem) -> float:
-    return float(problem.judged @ problem.hits(scores))
+def _accuracy(probabilities: Array, problem: Problem) -> float:
+    return float(problem.scoring_weights @ hits(probabilities, problem))
 
 
-def _log_likelihood(scores: Array, problem: Problem) -> float:
-    probabilities = calibrate(scores, problem).probabilities(scores)
-    return float(problem.judged @ np.sum(problem.targets * np.log(probabilities + 1e-300), axis=1))
+def _of_rankings(score: Callable[..., float], probabilities: Array, problem: Problem) -> float:
+    """Add up a score of each class against the rest, or take that of the rarer of two."""
+    totals = problem.weights @ problem.targets
+    is_positive, total = np.repeat([True, False], len(probabilities)), 0.0
+    for column in [totals.argmin()] if len(totals) == 2 else range(len(totals)):
+        shares = problem.targets[:, column]
+        weights = np.array([shares, 1 - shares]).clip(0) * problem.scoring_weights
+        if weights.any(axis=1).all():
+            ranking = np.tile(probabilities[:, column], 2)
+            total += score(is_positive, ranking, sample_weight=weights.ravel())
+    return total
 
 
-def _area_under_roc(scores: Array, problem: Problem) -> float:
-    is_positive = np.repeat([True, False], len(scores))
-    return sum(
-        roc_auc_score(is_positive, np.tile(column, 2), sample_weight=weights.ravel())
-        for column, shares in zip(scores.T, problem.targets.T, strict=True)
-        if (weights := np.array([shares, 1 - shares]).clip(0) * problem.judged).any(axis=1).all()
-    )
+def _absolute_error(values: Array, problem: Problem) -> float:
+    return -float(problem.scoring_weights @ np.abs(values - problem.targets).sum(axis=1))
 
 
-def _absolute_error(scores: Array, problem: Problem) -> float:
-    return -float(problem.judged @ np.abs(scores - problem.targets).sum(axis=1))
-
-
-# Balanced accuracy is accuracy under balanced class weights, which the classifier then applies.
-FOR_CLASSES = {
+# None marks what stacking minimises anyway. Balanced accuracy and recall are accuracy under
+# balanced class weights, which the classifier applies.
+FOR_CLASSES: dict[str, Metric | None] = {
     "accuracy": _accuracy,
     "balanced_accuracy": _accuracy,
-    "neg_log_loss": _log_likelihood,
-    "roc_auc": _area_under_roc,
+    "recall": _accuracy,
+    "neg_log_loss": None,
+    "roc_auc": partial(_of_rankings, roc_auc_score),
+    "average_precision": partial(_of_rankings, average_precision_score),
 }
-FOR_VALUES: dict[str, Callable[[Array, Problem], float] | None] = {
+FOR_VALUES: dict[str, Metric | None] = {
     "r2": None,
+    "neg_root_mean_squared_error": None,
     "neg_mean_absolute_error": _absolute_error,
 }
 
 
-def weigh(scoring: str | None, held_out: Array, problem: Problem) -> Array:
-    """Return the members' weights: least squares, then moved towards a member while that helps."""
-    weights = stack(held_out, problem)
+def weigh(
+    scoring: str | None, held_out: Array, links: tuple[Calibration, ...], problem: Problem
+) -> Blend:
+    """Stack the members, and then move the weights towards one of them while that helps the metric.
+
+    Classes and labels are stacked in log-odds, which each member's link gives. Values have none.
+    """
+    blend = stack_logits(held_out, links, problem) if links else Blend(stack(held_out, problem))
     metric = {**FOR_CLASSES, **FOR_VALUES}.get(scoring or "")
     if metric is None:
-        return weights
+        return blend
     for step in (1 / 2, 1 / 4):
-        candidates = [weights, *((1 - step) * weights + step * np.eye(len(weights)))]
-        values = [metric(np.tensordot(mix, held_out, 1), problem) for mix in candidates]
-        weights = candidates[int(np.argmax(values))]
-    return weights
+        moves = (1 - step) * blend.weights + step * blend.weights.sum() * np.eye(len(held_out))
+        blends = [blend, *(replace(blend, weights=weights) for weights in moves)]
+        blend = max(blends, key=lambda option: metric(option(held_out), problem))
+    return blend

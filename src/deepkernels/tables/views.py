@@ -3,21 +3,22 @@
 - `plain`: standardised.
 - `soft`: standardised, with long tails drawn in.
 - `ranks`: each value's rank, which ignores skew and outliers.
-- `steps`: a ramp for each quantile bin. Distances then add up along columns, as in a forest.
+- `steps`: a ramp for each quantile bin, which is the piecewise-linear encoding of Gorishniy et al.
+  (2022). Distances then add up along columns, as in a forest.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deepkernels.runtime.arrays import Array, reciprocal
+from deepkernels.runtime.arrays import Array, blocks, reciprocal
 
 _RANK_KNOTS = 129
 _MOST_STEPS = 12
 _MOST_STEP_FEATURES = 3000
-_SOFT_RANGE = 3.0
-_PLAIN_RANGE = 20.0
-_FARTHEST = 1e100
+_REACHES = {"plain": 20.0, "soft": 3.0}
+_FARTHEST = 1e100  # Its square is finite.
+_CELLS_IN_A_BLOCK = 2**13
 _LEAST_INDICATOR_VARIANCE = 1 / 16  # A rare category is no outlier.
 
 
@@ -32,40 +33,59 @@ class Layout:
     is_indicator: Array
     is_text: Array | None = None
 
+    def without_text(self) -> "Layout":
+        """Return the layout of a view's features. A table of nothing but text keeps one."""
+        kept = self.kept_features()
+        return self if kept is None else Layout(self.groups[kept], self.is_indicator[kept])
+
+    def kept_features(self) -> Array | None:
+        """Return the features that views take, or None for all."""
+        if self.is_text is None or not self.is_text.any():
+            return None
+        return np.flatnonzero(~self.is_text) if not self.is_text.all() else np.zeros(1, int)
+
 
 @dataclass(frozen=True)
 class View:
-    """Fills gaps, expands features by `kind`, standardises them and applies a metric."""
+    """Fills missing values, expands features by `kind`, standardises them and applies a metric.
+
+    Attributes:
+        knots: For `ranks`, each feature's quantiles. For `steps`, each step's feature, start and
+            width.
+        metric: A factor for each feature, or a matrix.
+        reach: In standard deviations, where `soft` bends to a logarithm and other kinds are cut.
+        features: Those that are used, if the others are codes of text.
+    """
 
     kind: str
     fills: Array
-    # By feature: the quantiles for `ranks`. By step: its feature, start and width for `steps`.
     knots: Array
     centres: Array
     scales: Array
-    # A factor for each feature, or a matrix.
     metric: Array
+    reach: float
+    features: Array | None = None
 
     def __call__(self, rows: Array) -> Array:
-        values = np.clip((self._expand(rows) - self.centres) * self.scales, -_FARTHEST, _FARTHEST)
+        rows = rows if self.features is None else rows[:, self.features]
+        values = (self.expanded(rows) - self.centres) * self.scales
         if self.kind == "soft":
-            values = _SOFT_RANGE * np.arcsinh(values / _SOFT_RANGE)
-        elif self.kind == "plain":
-            values = np.clip(values, -_PLAIN_RANGE, _PLAIN_RANGE)
+            values = self.reach * np.arcsinh(np.clip(values, -_FARTHEST, _FARTHEST) / self.reach)
+        else:
+            values = np.clip(values, -self.reach, self.reach)
         return apply_metric(values, self.metric)
 
-    def _expand(self, rows: Array) -> Array:
+    def expanded(self, rows: Array) -> Array:
+        """Return the features before they are standardised."""
         rows = np.where(np.isnan(rows), self.fills, rows)
         if self.kind == "steps":
             features, starts, widths = self.knots
             return np.clip((rows[:, features.astype(int)] - starts) / widths, 0, 1)
         if self.kind == "ranks":
-            levels = np.linspace(0, 1, self.knots.shape[1])
-            for column, knots in zip(rows.T, self.knots, strict=True):
+            mirrored = -self.knots[:, ::-1]
+            for part in blocks(len(rows), _CELLS_IN_A_BLOCK // rows.shape[1]):
                 # From below and from above, so that tied values get their middle rank.
-                column[:] = np.interp(column, knots, levels) - np.interp(
-                    -column, -knots[::-1], levels
-                )
+                rows[part] = _levels(rows[part], self.knots) - _levels(-rows[part], mirrored)
         return rows
 
     def with_metric(self, metric: Array) -> "View":
@@ -73,6 +93,17 @@ class View:
         if self.metric.ndim == 2:
             return replace(self, metric=apply_metric(self.metric, metric))
         return replace(self, metric=(self.metric * metric.T).T)
+
+
+def _levels(rows: Array, knots: Array) -> Array:
+    """Return `np.interp(column, its knots, even levels from 0 to 1)` for all columns at once."""
+    last, features = knots.shape[1] - 1, np.arange(len(knots))
+    below = np.zeros(rows.shape, int)
+    for power in reversed(range(last.bit_length())):
+        further = np.minimum(below + 2**power, last)
+        below = np.where(knots[features, further] <= rows, further, below)
+    low, high = knots[features, below], knots[features, np.minimum(below + 1, last)]
+    return (below + (np.clip(rows, low, high) - low) * reciprocal(high - low)) / last
 
 
 def apply_metric(values: Array, metric: Array) -> Array:
@@ -86,10 +117,10 @@ def to_unit_size(values: Array, metric: Array) -> Array:
 
 def fit_view(kind: str, rows: Array, layout: Layout, *, unit: bool = True) -> View:
     """Fit a view, whose rows have a mean squared length of one if `unit`."""
-    if layout.is_text is not None:
-        rows = np.where(layout.is_text, 0.0, rows)  # A constant feature gets the scale 0.
-    has_values = ~np.isnan(rows).all(axis=0)
-    fills = np.nanmedian(np.where(has_values, rows, 0), axis=0)
+    if layout.is_text is not None and (kept := layout.kept_features()) is not None:
+        others = np.where(layout.is_text[kept], 0.0, rows[:, kept])  # A constant gets the scale 0.
+        return replace(fit_view(kind, others, layout.without_text(), unit=unit), features=kept)
+    fills = medians(rows)
     filled = np.where(np.isnan(rows), fills, rows)
     features, knots = np.arange(rows.shape[1]), np.empty((0, 0))
     if kind == "ranks":
@@ -97,11 +128,11 @@ def fit_view(kind: str, rows: Array, layout: Layout, *, unit: bool = True) -> Vi
         knots = np.quantile(filled, levels, axis=0).T
         knots[layout.is_indicator] = np.linspace(-1, 1, _RANK_KNOTS)  # They stay 0 and 1.
     elif kind == "steps":
-        knots = _steps(filled)
-        features = knots[0].astype(int)
+        features, starts, ends = quantile_bins(filled, _MOST_STEPS)
+        knots = np.array([features, starts, ends - starts])
     ones = np.ones(len(features))
-    view = View(kind, fills, knots, 0 * ones, ones, ones)
-    values = view._expand(rows)
+    view = View(kind, fills, knots, 0 * ones, ones, ones, _REACHES.get(kind, _FARTHEST))
+    values = view.expanded(rows)
     if kind in ("plain", "soft"):
         values = _without_outliers(values)
     groups = layout.groups[features]
@@ -112,6 +143,13 @@ def fit_view(kind: str, rows: Array, layout: Layout, *, unit: bool = True) -> Vi
     return view.with_metric(to_unit_size(view(rows), ones)) if unit else view
 
 
+def medians(rows: Array) -> Array:
+    """Return each feature's median, or 0 if it has no values."""
+    ordered, counts = np.sort(rows, axis=0), np.sum(~np.isnan(rows), axis=0)
+    middle = np.take_along_axis(ordered, np.array([(counts - 1) // 2, counts // 2]), axis=0)
+    return np.nan_to_num(middle.mean(axis=0))
+
+
 def _without_outliers(values: Array) -> Array:
     """Clip values so far out that they alone would set a column's scale."""
     low, high = np.quantile(values, [0.05, 0.95], axis=0, method="nearest")
@@ -119,13 +157,16 @@ def _without_outliers(values: Array) -> Array:
     return np.clip(values, low - reach, high + reach)
 
 
-def _steps(rows: Array) -> Array:
-    count = int(np.clip(_MOST_STEP_FEATURES // rows.shape[1], 2, _MOST_STEPS))
-    steps = []
-    for feature, column in enumerate(rows.T):
-        edges = np.unique(column)
-        if len(edges) > count + 1:
-            edges = np.unique(np.quantile(column, np.linspace(0, 1, count + 1)))
-        steps.append([np.full(len(edges) - 1, feature), edges[:-1], np.diff(edges)])
-    found = np.hstack(steps)
-    return found if found.size else np.array([[0.0], [0.0], [1.0]])
+def quantile_bins(rows: Array, most: int) -> tuple[Array, Array, Array]:
+    """Return the feature, start and end of each bin. A feature with few values is cut at each."""
+    count = int(np.clip(_MOST_STEP_FEATURES // rows.shape[1], 2, most))
+    ordered = np.sort(rows, axis=0).T
+    edges = np.quantile(ordered, np.linspace(0, 1, count + 1), axis=1).T
+    is_new = np.diff(ordered, axis=1, prepend=-np.inf) > 0
+    for feature in np.flatnonzero(is_new.sum(axis=1) <= count + 1):
+        values = ordered[feature, is_new[feature]]
+        edges[feature], edges[feature, : len(values)] = values[-1], values
+    features, bins = np.nonzero(np.diff(edges, axis=1) > 0)
+    if not len(features):
+        return np.zeros(1, int), np.zeros(1), np.ones(1)
+    return features, edges[features, bins], edges[features, bins + 1]
