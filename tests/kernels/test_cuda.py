@@ -24,7 +24,8 @@ from reference import NEURAL_TANGENTS, architecture_of, conv, relative_error
 
 def simulate(script):
     """The simulator must be chosen before Numba is imported, hence a new process."""
-    variables = {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(Path(__file__).parent.parent)}
+    paths = [str(Path(__file__).parent.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    variables = {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     printed = subprocess.check_output(
         [sys.executable, "-c", SETUP + script], env=os.environ | variables
     )
@@ -51,6 +52,8 @@ for network, depths, size, options in [
     (dk.architectures.cntk(1), [1], (2, 3), {"normalize": True}),
     (dk.architectures.myrtle(5), [2, 5], (4, 5), {"kind": "nngp"}),
     (gaussian, [2], (3, 4), {"dtype": "float64"}),
+    (dk.architectures.cntk(1), [1], (3, 5), {"subsample": 2}),  # Maps with unwanted planes.
+    (dk.architectures.myrtle(5), [1, 5], (5, 4), {"subsample": 2}),
 ]:
     X = np.random.default_rng(0).normal(size=(2, *size, 2))
     found, expected = (
@@ -59,8 +62,29 @@ for network, depths, size, options in [
     )
     print(relative_error(found, expected))
 """)
-    assert len(errors) == 4
+    assert len(errors) == 6
     assert max(errors) < 1e-5
+
+
+@pytest.mark.slow
+def test_a_device_is_checked_once_and_refused_if_it_differs():
+    counts = simulate("""
+from deepkernels.kernels import cuda
+kernel, calls = dk.ConvKernel(dk.architectures.cntk(1), device="cuda"), []
+original = cuda._UncheckedEngine._read_outs
+def read_outs(*arguments):
+    calls.append(1)
+    return original(*arguments) * factor
+cuda._UncheckedEngine._read_outs = read_outs
+for factor in 1.001, 1, 1:
+    calls.clear()
+    try:
+        kernel(np.ones((1, 1, 1)))
+        print(len(calls))
+    except dk.InputError as error:
+        print(-("off from the CPU by 1.0e-03" in str(error)))
+""")
+    assert counts == [-1, 2, 1]
 
 
 @pytest.mark.slow
@@ -68,14 +92,17 @@ for network, depths, size, options in [
 def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
     from numba.cuda.typing.typeof import typeof
 
-    from deepkernels.kernels.cuda_kernel import stage_function
+    from deepkernels.kernels.cuda import maps_of
+    from deepkernels.kernels.cuda_kernel import segment_function
+    from deepkernels.kernels.engine import Request
     from deepkernels.kernels.plan import make_plan
 
     # Numba asks for the present device when one compiled function calls another.
     hopper = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
-    plan = make_plan(dk.architectures.myrtle(10), (32, 32), [10], 0, dtype)
-    arguments = [plan.stages, 0, plan.layers, plan.pool_weights, plan.pool_spans, False]
+    plan = make_plan(Request(dk.architectures.myrtle(10), (10,), (32, 32, 3), 0, dtype, False, 1))
+    arguments = [plan.segments, 0, maps_of(plan.segments[0])]
+    arguments += [plan.layers, plan.pool_weights, plan.pool_spans, False]
     arguments += [
         np.zeros((2, 2), int),
         2,
@@ -84,7 +111,7 @@ def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
         np.zeros((2, 2)),
     ]
     signature = tuple(map(typeof, arguments))
-    ptx, _ = cuda.compile_ptx(stage_function(dtype), signature, cc=(9, 0), fastmath=True)
+    ptx, _ = cuda.compile_ptx(segment_function(dtype), signature, cc=(9, 0), fastmath=True)
     assert ".shared" in ptx
     assert ("sqrt.approx.ftz.f32" if dtype == "float32" else "sqrt.rn.f64") in ptx
     assert dtype == "float64" or "sqrt.rn.f64" not in ptx
@@ -102,6 +129,8 @@ def test_a_gpu_matches_the_cpu(size, dtype):
         (presets.myrtle(5), [2, 5], {"kind": "nngp"}),
         (presets.myrtle(7), [7], {"frozen": 3}),
         (presets.ckn((1, 1), (3, 1), (2, 1)), [2], {}),
+        (presets.cntk(5), [5], {"subsample": 3}),
+        (presets.myrtle(5), [1, 5], {"subsample": 4}),
         (dk.Architecture([dk.Layer()] * 3, "flatten"), [3], {}),
     ]:
         found, expected = (

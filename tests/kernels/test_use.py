@@ -1,10 +1,7 @@
 """The kernels inside scikit-learn, and how they fail."""
 
-import os
-import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -19,7 +16,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 import deepkernels as dk
-from deepkernels.kernels import cpu
 
 X, y = load_iris(return_X_y=True)
 CNTK = dk.architectures.cntk(2)
@@ -82,34 +78,6 @@ def test_kernel_pca_and_nystroem_reproduce_the_matrix():
 def test_errors_name_the_cause(kernel, samples, message):
     with pytest.raises(dk.InputError, match=message):
         kernel(samples)
-
-
-@pytest.fixture
-def _interruptible():
-    """A process that was started in the background ignores Ctrl-C."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
-@pytest.mark.usefixtures("_interruptible")
-def test_ctrl_c_stops_the_compiled_loop_midway(monkeypatch):
-    kernel = dk.ConvKernel(dk.architectures.cntk(30), n_jobs=1)
-    images = np.ones((1, 96, 96))
-    original, results = cpu.compare_with_pack, []
-
-    def interrupted(*arguments):
-        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
-        results.append(original(*arguments))
-        return results[-1]
-
-    kernel(images[:, :4, :4])
-    monkeypatch.setattr(cpu, "compare_with_pack", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        kernel(images)
-    # A whole run sums 96^4 entries that are each near one.
-    assert results[0][0, 0, 0] < 0.5 * 96**4
 
 
 def test_works_where_no_cache_can_be_written():

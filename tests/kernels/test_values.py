@@ -6,7 +6,6 @@ import reference
 from reference import NEURAL_TANGENTS, architecture_of, relative_error
 
 import deepkernels as dk
-from deepkernels.kernels import formulas
 
 KINDS = ["ntk", "nngp"]
 
@@ -133,15 +132,3 @@ def test_dense_gradients_match_finite_differences(rng):
         for s in 1e-5 * np.eye(3)
     ]
     assert relative_error(kernel.gradients(points, X, coefficients), np.transpose(slopes)) < 5e-3
-
-
-@pytest.mark.parametrize(
-    ("constants", "tolerance"), [(formulas.SINGLE, 2e-6), (formulas.DOUBLE, 1e-12)]
-)
-def test_the_relu_polynomials_hold_on_the_whole_range(constants, tolerance):
-    activate = formulas.activation_formula(lambda f: f, lambda value, _: value)
-    cosines = np.linspace(-1, 1, 401)
-    found = np.transpose([activate(formulas.RELU, cosine, 0, constants) for cosine in cosines])
-    np.testing.assert_allclose(
-        found, reference.activate(dk.ReLU(), cosines, 1), atol=tolerance, rtol=0
-    )

@@ -1,5 +1,6 @@
 """`deepkernels kernel`."""
 
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,8 @@ from deepkernels.runtime.errors import InputError
 if TYPE_CHECKING:
     from deepkernels.runtime.arrays import Array
     from deepkernels.table_io.reader import ReadOptions
+
+_SUGGESTED_SUBSAMPLE = 4
 
 
 def kernel(
@@ -45,6 +48,14 @@ def kernel(
         int, Option("--frozen", metavar="N", help="How many first layers are not trained.")
     ] = 0,
     normalize: Annotated[bool, Option("--normalize", help="Scale to a unit diagonal.")] = False,
+    subsample: Annotated[
+        int,
+        Option(
+            "--subsample",
+            metavar="S",
+            help="Approximate a convolutional kernel, about S x S times faster. 1 is exact.",
+        ),
+    ] = 1,
     scheduler: Annotated[
         str | None,
         Option(
@@ -58,7 +69,7 @@ def kernel(
     quiet: options.Quiet = False,
 ) -> None:
     """Write a kernel matrix to a Zarr store. Run it again to resume."""
-    from deepkernels.runtime.progress import showing
+    from deepkernels.runtime.progress import note, showing
     from deepkernels.stores.layout import import_zarr
     from deepkernels.stores.writing import store_gram
 
@@ -75,20 +86,22 @@ def kernel(
             reading = reading_flags.options()
             samples = _tables(paths, reading, drop or [])
         name = architecture or ("dense3" if samples[0].ndim == 2 else "cntk5")
-        chosen = _kernel(name, device, {"kind": kind, "frozen": frozen, "normalize": normalize})
+        arguments = {"kind": kind, "frozen": frozen, "normalize": normalize}
+        chosen = _kernel(name, device, subsample, arguments)
         if name.startswith("dense") and samples[0].ndim > 2:
             samples = [part.reshape(len(part), -1) for part in samples]
+        note(_estimate(chosen, samples))
         matrix = store_gram(chosen, *samples, path=output, client=scheduler)
     show(
         {
-            "Kernel": f"{name}, {kind}",
+            "Kernel": f"{name}, {kind}" + (f", subsample {subsample}" if subsample > 1 else ""),
             "Shape": "{} x {}".format(*matrix.shape),
             "Saved": str(output),
         }
     )
 
 
-def _kernel(name: str, device: str, arguments: dict[str, Any]) -> Any:
+def _kernel(name: str, device: str, subsample: int, arguments: dict[str, Any]) -> Any:
     import deepkernels as dk
 
     match = re.fullmatch(r"(dense|cntk|myrtle)-?(\d{1,4})", name)
@@ -96,10 +109,37 @@ def _kernel(name: str, device: str, arguments: dict[str, Any]) -> Any:
         raise InputError(f"--architecture must be like dense3, cntk14 or myrtle10, not {name!r}.")
     if match[1] != "dense":
         network = getattr(dk.architectures, match[1])(int(match[2]))
-        return dk.ConvKernel(network, device=device, **arguments)
+        return dk.ConvKernel(network, subsample=subsample, device=device, **arguments)
     if device != "cpu":
         raise InputError("--device is for convolutional kernels; dense ones run on the CPU.")
+    if subsample != 1:
+        raise InputError("--subsample is for convolutional kernels; dense ones are always exact.")
     return dk.DenseKernel(int(match[2]), **arguments)
+
+
+def _estimate(kernel: Any, samples: list["Array"]) -> str:
+    """Say how long the whole matrix would take here, and what subsampling would save."""
+    from sklearn.base import clone
+
+    from deepkernels.kernels.simd import LANES
+    from deepkernels.runtime.progress import format_duration
+    from deepkernels.runtime.threads import thread_count
+
+    rows, columns = kernel.checked_samples(samples[0], samples[-1])
+    # A task compares one sample with `LANES` others, at the same cost if there are fewer.
+    tasks = min(len(a) * math.ceil(len(b) / LANES) for a, b in [(rows, columns), (columns, rows)])
+    if columns is rows:
+        tasks = math.ceil((tasks + len(rows)) / 2)
+    pairs_a_thread = LANES * math.ceil(tasks / thread_count(None))
+
+    def duration(candidate: Any) -> str:
+        return format_duration(pairs_a_thread * candidate.seconds_a_pair(rows.shape[1:]))
+
+    text = f"The whole matrix would take roughly {duration(kernel)} on this machine's CPU."
+    if getattr(kernel, "subsample", None) == 1:
+        faster = clone(kernel).set_params(subsample=_SUGGESTED_SUBSAMPLE)
+        text += f" With --subsample {_SUGGESTED_SUBSAMPLE}, an approximation: {duration(faster)}."
+    return text
 
 
 def _array(path: Path) -> "Array":
@@ -159,6 +199,8 @@ def _tables(paths: list[Path], reading: "ReadOptions", drop: list[str]) -> list[
             samples.append(encoder.transform(other.typed_like(encoder.formats()), "kernel"))
     if is_plain:
         return samples
-    note("The table has text, dates or gaps, so its columns are encoded and standardised.")
+    note(
+        "The table has text, dates or missing values, so its columns are encoded and standardised."
+    )
     view = fit_view("plain", samples[0], encoder.layout(), unit=False)
     return [view(rows) for rows in samples]

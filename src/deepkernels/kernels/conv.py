@@ -10,8 +10,10 @@ from deepkernels.architectures.layers import Architecture, check_architecture
 from deepkernels.kernels.base import DeepKernel, check_no_overflow, mirror_upper_triangle
 from deepkernels.kernels.cpu import CpuEngine
 from deepkernels.kernels.engine import Block, Engine, Request
+from deepkernels.kernels.lattices import MOST_SUBSAMPLE
+from deepkernels.kernels.passes import Passes, start_engine
 from deepkernels.runtime.arrays import Array, as_images, blocks, reciprocal
-from deepkernels.runtime.errors import check_choice
+from deepkernels.runtime.errors import InputError, check_choice, check_integer
 from deepkernels.runtime.progress import tracking
 from deepkernels.runtime.threads import thread_count
 
@@ -32,6 +34,8 @@ class ConvKernel(DeepKernel):
         frozen: How many of the first layers are not trained, and so add nothing to T.
         frozen_readout: Leave the read-out untrained, so that the tangent kernel is T alone.
         normalize: Scale to a unit diagonal. An image of zeros keeps a row of zeros.
+        subsample: With s above 1, compare only one pair of pixels in s^2, those whose displacement
+            q - p lies on a lattice. The result is still a kernel, and about s^2 times cheaper.
         dtype: The working precision, `"float32"` or `"float64"`. Matrices are always float64.
         device: `"cpu"` or `"cuda"`.
         n_jobs: The number of threads; None uses every core.
@@ -52,6 +56,7 @@ class ConvKernel(DeepKernel):
         frozen: int = 0,
         frozen_readout: bool = False,
         normalize: bool = False,
+        subsample: int = 1,
         dtype: str = "float32",
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -62,6 +67,7 @@ class ConvKernel(DeepKernel):
         self.frozen = frozen
         self.frozen_readout = frozen_readout
         self.normalize = normalize
+        self.subsample = subsample
         self.dtype = dtype
         self.device = device
         self.n_jobs = n_jobs
@@ -74,6 +80,9 @@ class ConvKernel(DeepKernel):
     def _checked_depth(self) -> int:
         self._check_shared_arguments()
         check_architecture(self.architecture)
+        check_integer("subsample", self.subsample, 1)
+        if self.subsample > MOST_SUBSAMPLE:
+            raise InputError(f"subsample can be up to {MOST_SUBSAMPLE}, not {self.subsample}.")
         check_choice("dtype", self._precision(), ("float32", "float64"))
         check_choice("device", self.device, ("cpu", "cuda"))
         return len(self.architecture.layers)
@@ -94,6 +103,7 @@ class ConvKernel(DeepKernel):
             self._precision(),
             needs_diagonal,
             thread_count(self.n_jobs),
+            int(self.subsample),
         )
 
     def _engine_type(self, request: Request) -> type[Engine]:
@@ -103,9 +113,9 @@ class ConvKernel(DeepKernel):
             return CudaEngine
         return CpuEngine
 
-    def _engine(self, depths: list[int], samples: Array, needs_diagonal: bool) -> Engine:
+    def _engine(self, depths: list[int], samples: Array, needs_diagonal: bool) -> Engine | Passes:
         request = self._request(depths, samples.shape[1:], needs_diagonal)
-        return self._engine_type(request)(request)
+        return start_engine(self._engine_type(request), request)
 
     def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
         request = self._request([self._checked_depth()], shape, needs_diagonal=False)

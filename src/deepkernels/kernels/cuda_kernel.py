@@ -1,10 +1,12 @@
-"""The fused CUDA kernel: one stage of a plan, for a list of pairs of images.
+"""The fused CUDA kernel: one segment of a plan, for a list of pairs of images.
 
 Displacements are taken modulo the map's size, which fits four planes together into one full map;
-a neighbour across a seam between them counts as zero padding. A thread holds a *strip* of a few
-pixels, one above the other, and keeps both streams in registers through all layers. It trades with
-its neighbours through shared memory. A block works on several maps in step, so that they share
-the images' deviations in the cache.
+a neighbour across a seam between them counts as zero padding. Planes that are not wanted are
+computed with the rest of their map, and neither read out nor pooled.
+
+A thread holds a *strip* of a few pixels, one above the other, and keeps both streams in registers
+through all layers. It trades with its neighbours through shared memory. A block works on several
+maps in step, so that they share the images' deviations in the cache.
 
 Indices are cast to unsigned, which spares Numba's check for negative ones.
 """
@@ -18,14 +20,14 @@ import numpy as np
 from deepkernels.kernels import formulas
 from deepkernels.kernels.formulas import POSITIVE_RELU
 from deepkernels.kernels.plan import NOT_READ
-from deepkernels.kernels.simd import zero_below
+from deepkernels.kernels.simd import one_above
 from deepkernels.runtime.errors import needs_extra
 
 with needs_extra("cuda", "device='cuda'"):
     import numba_cuda  # noqa: F401
     from numba import cuda
 
-__all__ = ["MOST_DEPTHS", "MOST_THREADS", "STRIP", "cuda", "stage_function"]
+__all__ = ["MOST_DEPTHS", "MOST_THREADS", "STRIP", "cuda", "segment_function"]
 
 STRIP = 8
 MOST_THREADS = 512
@@ -73,11 +75,11 @@ def _read_out(slot: int, read: Any, nngp: Any, ntk: Any, sums: Any) -> None:
 
 @_on_device
 def _pool(
-    entry: Any, p: Any, q: Any, stage: Any, streams: int, weights: Any, spans: Any, table: Any
+    entry: Any, p: Any, q: Any, segment: Any, streams: int, weights: Any, spans: Any, table: Any
 ) -> None:
     """Add both streams at pixels p and q, each a row and a column, to the pooled table."""
-    width = stage["pooled_width"]
-    pixels = stage["pooled_height"] * width
+    width = segment["pooled_width"]
+    pixels = segment["pooled_height"] * width
     for a in range(spans[0, p[0], 0], spans[0, p[0], 1]):
         for b in range(spans[1, p[1], 0], spans[1, p[1], 1]):
             p_weight = weights[0, p[0], unsigned(a)] * weights[1, p[1], unsigned(b)]
@@ -107,26 +109,27 @@ def _add_up(sums: Any, board: Any, totals: Any) -> None:
 
 
 @cache
-def stage_function(dtype: str) -> Any:
+def segment_function(dtype: str) -> Any:
     """Return the kernel's Python function, for `cuda.jit` or `cuda.compile_ptx`."""
     number = np.dtype(dtype).type
     constants = formulas.SINGLE if dtype == "float32" else formulas.DOUBLE
     zero, one, least_norm = constants.zero, constants.one, number(np.finfo(dtype).tiny * 2**10)
-    activate = formulas.activation_formula(_on_device, _on_device(zero_below))
+    snap, activate = formulas.activation_formulas(_on_device, _on_device(one_above))
 
     @_on_device
     def activate_strip(kind: int, layer: Any, norms: Any, nngp: Any, ntk: Any) -> None:
-        alpha, scale = number(layer["alpha"]), number(layer["scale"])
+        alpha, scale = number(layer["alpha"]), number(layer["output_scale"])
         carried = scale if layer["streams"] == 2 else zero
         for row in range(STRIP):
-            cosine = nngp[row] * scale / max(norms[row], least_norm)
+            cosine = snap(kind, nngp[row] * scale / max(norms[row], least_norm), constants)
             value, slope = activate(kind, cosine, alpha, constants)
             nngp[row] = value * norms[row]
             ntk[row] = ntk[row] * carried * slope + nngp[row]
 
-    def run_stage(
-        stages: Any,
+    def run_segment(
+        segments: Any,
         index: int,
+        maps: Any,
         layers: Any,
         weights: Any,
         spans: Any,
@@ -151,14 +154,10 @@ def stage_function(dtype: str) -> Any:
             sums[slot] = 0.0
         for row in range(_BOARD_ROWS):
             board[row, MOST_THREADS] = zero
-        stage, down, pair, thread = (
-            stages[index],
-            cuda.blockIdx.x,
-            cuda.blockIdx.y,
-            cuda.threadIdx.x,
-        )
+        block, pair, thread = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
+        segment, down, map_count = segments[index], maps[block, 0, 0], maps.shape[1]
         x, y = unsigned(pairs[pair, 0]), unsigned(pairs[pair, 1])
-        height, width = stage["height"], stage["width"]
+        height, width = segment["height"], segment["width"]
         pixels, threads_a_map = height * width, (height + STRIP - 1) // STRIP * width
         top, p_column = thread % threads_a_map // width * STRIP, thread % width
         for row in range(STRIP + 1):
@@ -166,20 +165,24 @@ def stage_function(dtype: str) -> Any:
             links[row] = one if is_linked else zero
         above = unsigned(thread - width if top > 0 else MOST_THREADS)
         below = unsigned(thread + width if top + STRIP < height else MOST_THREADS)
-        maps = width if stage["reach_across"] else 1
-        for first_map in range(0, maps, cuda.blockDim.x // threads_a_map):
+        for first_map in range(0, map_count, cuda.blockDim.x // threads_a_map):
             # Threads past the last map or row go through the motions, since all meet at barriers.
-            across = first_map + thread // threads_a_map
+            place = first_map + thread // threads_a_map
+            across = maps[block, min(place, map_count - 1), 1]
             q_column = (p_column + across) % width
+            # Bit 0 tells whether this column's upper plane is wanted, and bit 2 its lower one.
+            wanted = maps[block, place, 2] if place < map_count else 0
+            wanted = wanted >> 1 if q_column < p_column else wanted
             left = unsigned(thread - 1 if min(p_column, q_column) > 0 else MOST_THREADS)
             right = unsigned(thread + 1 if max(p_column, q_column) < width - 1 else MOST_THREADS)
             for row in range(STRIP):
                 p_row = min(top + row, height - 1)
                 q_row = p_row + down - (height if p_row + down >= height else 0)
                 p[row], q[row] = p_row * width + p_column, q_row * width + q_column
-                is_read = across < maps and top + row < height and (p[row] == q[row] or not flatten)
+                is_kept = top + row < height and (wanted & (4 if q_row < p_row else 1)) != 0
+                is_read = is_kept and (p[row] == q[row] or not flatten)
                 nngp[row], read[row] = zero, one if is_read else zero
-            streams = stage["streams"]
+            streams = segment["streams"]
             if index == 0:
                 for start in range(0, x_pixels.shape[1], pixels):
                     for row in range(STRIP):
@@ -192,8 +195,8 @@ def stage_function(dtype: str) -> Any:
                     at = unsigned(p[row] * pixels + q[row])
                     nngp[row] = source[pair, at]
                     ntk[row] = source[pair, unsigned(at + (streams - 1) * pixels * pixels)]
-            _read_out(stage["slot"], read, nngp, ntk, sums)
-            for position in range(stage["start"], stage["stop"]):
+            _read_out(segment["slot"], read, nngp, ntk, sums)
+            for position in range(segment["start"], segment["stop"]):
                 layer = layers[unsigned(position)]
                 at = layer["deviations_at"] >> 1
                 x_at, y_at = unsigned(x * deviation_count + at), unsigned(y * deviation_count + at)
@@ -213,14 +216,14 @@ def stage_function(dtype: str) -> Any:
                     activate_strip(layer["activation"], layer, norms, nngp, ntk)
                 streams = layer["streams"]
                 _read_out(layer["slot"], read, nngp, ntk, sums)
-            if stage["pooled_width"] and across < maps:
+            if segment["pooled_width"]:
                 pool = weights[index], spans[index], target[pair]
                 for row in range(STRIP):
-                    if top + row < height:
-                        q_row = top + row + down - (height if top + row + down >= height else 0)
+                    q_row = top + row + down - (height if top + row + down >= height else 0)
+                    if top + row < height and (wanted & (4 if q_row < top + row else 1)) != 0:
                         here = unsigned(top + row), unsigned(p_column)
                         there = unsigned(q_row), unsigned(q_column)
-                        _pool((nngp[row], ntk[row]), here, there, stage, streams, *pool)
+                        _pool((nngp[row], ntk[row]), here, there, segment, streams, *pool)
         _add_up(sums, board, totals[pair])
 
-    return run_stage
+    return run_segment

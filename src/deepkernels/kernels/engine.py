@@ -25,6 +25,7 @@ class Request:
         shape: A sample's sides, then its channels.
         frozen: How many of the first layers add nothing to T; all of them for an NNGP.
         dtype: The working precision.
+        subsample: Keep one displacement in `subsample**2`.
         needs_diagonal: Whether each sample's read-outs with itself are wanted.
         threads: The most CPU threads to use.
     """
@@ -36,6 +37,7 @@ class Request:
     dtype: str
     needs_diagonal: bool
     threads: int
+    subsample: int = 1
 
 
 class Block(NamedTuple):

@@ -1,8 +1,13 @@
 """The activations as the CPU and CUDA loops compute them.
 
-With gap = 1 - r, s = sqrt(gap) and r >= 0, ReLU has k' = 1 - s P(gap) and k = r + gap s Q(gap),
-where P and Q are smooth: one square root and two short polynomials replace acos. The formulas
-hold no literals, so the same source compiles for vectors and for GPU threads, in either precision.
+For a cosine r >= 0 with sine t and angle a, ReLU has `pi k' = pi - a` and `pi k = r pi k' + t`.
+Turned by 45 degrees, the angle has a sine proportional to t - r and a cosine to t + r, so
+
+    a = pi / 4 + (t - r) P(t + r),
+
+where P is smooth far beyond the range [1, sqrt 2] of its argument. One square root and a cubic
+thus give both k and k' in float32. The formulas hold no literals, so the same source compiles for
+vectors and for GPU threads, in either precision.
 """
 
 import math
@@ -10,77 +15,75 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from deepkernels.kernels.simd import Vector
-from deepkernels.runtime.arrays import Array
 
 # After any activation no cosine is negative, which lets later ReLU layers skip the signs.
 RELU, POSITIVE_RELU, EXPONENTIAL = range(3)
+# What turns the formulas' results into k and k'. The plan folds it into its other factors.
+UNITS = {RELU: 1 / math.pi, POSITIVE_RELU: 1 / math.pi, EXPONENTIAL: 1.0}
 
 
 class Constants(NamedTuple):
     """The numbers that the formulas need, in one precision."""
 
     zero: float
-    half: float
     one: float
-    # A smaller gap is rounding error on equal patches, which the square root would magnify.
-    least_gap: float
-    slope_series: tuple[float, ...]
-    value_series: tuple[float, ...]
+    right_angle: float
+    one_and_a_half_right_angles: float
+    # A larger cosine is 1 with rounding error, which the square root would magnify.
+    largest_cosine: float
+    series: tuple[float, ...]
 
 
-def _slope_factor(gap: Array) -> Array:
-    return 2 * np.arcsin(np.sqrt(gap / 2)) / (np.pi * np.sqrt(gap))
+def _constants(number: Any, rounding_error: float, terms: int) -> Constants:
+    # P is interpolated at Chebyshev's nodes, stretched so that it is exact for equal patches.
+    nodes = np.cos((2 * np.arange(terms) + 1) * np.pi / (4 * terms + 2))
+    turned = np.pi / 4 * nodes / nodes[0]
+    sines, cosines = np.sqrt(2) * np.sin(turned), np.sqrt(2) * np.cos(turned)
+    series = np.linalg.solve(np.vander(cosines), turned / sines)
+    zero, one, right_angle, wider, largest = map(
+        number, (0, 1, np.pi / 2, 3 * np.pi / 4, 1 - rounding_error)
+    )
+    return Constants(zero, one, right_angle, wider, largest, tuple(map(number, series)))
 
 
-def _value_factor(gap: Array) -> Array:
-    # k - r integrates 1 - k' over the gap; unlike the closed form, this does not cancel near 0.
-    nodes, weights = np.polynomial.legendre.leggauss(32)
-    roots = (nodes + 1) / 2
-    return _slope_factor(np.multiply.outer(gap, roots**2)) @ (weights * roots**2)
+SINGLE = _constants(np.float32, 1e-6, 4)
+DOUBLE = _constants(np.float64, 4e-15, 10)
 
 
-def _constants(number: Any, least_gap: float, slope_degree: int, value_degree: int) -> Constants:
-    def series(function: Callable[[Array], Array], degree: int) -> tuple[float, ...]:
-        fitted = Chebyshev.interpolate(function, degree, domain=[0, 1]).convert(kind=Polynomial)
-        return tuple(number(coefficient) for coefficient in fitted.coef[::-1])
+def activation_formulas(
+    compile_for_device: Callable[[Any], Any], one_above: Callable[[Vector, float], Vector]
+) -> tuple[
+    Callable[[int, Vector, Constants], Vector],
+    Callable[[int, Vector, float, Constants], tuple[Vector, Vector]],
+]:
+    """Return `snap(kind, cosine, constants)` and `activate(kind, cosine, alpha, constants)`.
 
-    slopes, values = series(_slope_factor, slope_degree), series(_value_factor, value_degree)
-    return Constants(number(0), number(0.5), number(1), number(least_gap), slopes, values)
+    The first rounds a cosine near 1 or -1 to it. From that, the second gives k and k' in `UNITS`.
+    """
 
-
-SINGLE = _constants(np.float32, 1e-6, 5, 4)
-DOUBLE = _constants(np.float64, 4e-15, 14, 14)
-
-
-def activation_formula(
-    compile_for_device: Callable[[Any], Any], zero_below: Callable[[Vector, float], Vector]
-) -> Callable[[int, Vector, float, Constants], tuple[Vector, Vector]]:
-    """Return `activate(kind, cosine, alpha, constants)`, which gives k and k' at the cosine."""
-
-    def horner(series: tuple[float, ...], point: Vector) -> Vector:
-        total = point * series[0] + series[1]
-        for index in range(2, len(series)):
-            total = total * point + series[index]
-        return total
-
-    polynomial = compile_for_device(horner)
+    def snap(kind: int, cosine: Vector, constants: Constants) -> Vector:
+        if kind == RELU:
+            return math.copysign(one_above(abs(cosine), constants.largest_cosine), cosine)
+        return one_above(cosine, constants.largest_cosine)
 
     def activate(
         kind: int, cosine: Vector, alpha: float, constants: Constants
     ) -> tuple[Vector, Vector]:
-        zero, half, one, least_gap, slope_series, value_series = constants
+        _, one, right_angle, one_and_a_half_right_angles, _, series = constants
         if kind == EXPONENTIAL:
-            value = math.exp(zero_below(one - cosine, least_gap) * (zero - alpha))
+            value = math.exp((cosine - one) * alpha)
             return value, value * alpha
-        gap = zero_below(one - (abs(cosine) if kind == RELU else cosine), least_gap)
-        root = math.sqrt(gap)
-        value_tail = polynomial(value_series, gap) * (gap * root)
-        slope_tail = polynomial(slope_series, gap) * root
+        size = abs(cosine) if kind == RELU else cosine
+        sine = math.sqrt(one - cosine * cosine)
+        point = sine + size
+        factor = point * series[0] + series[1]
+        for index in range(2, len(series)):
+            factor = factor * point + series[index]
+        slope = one_and_a_half_right_angles - (sine - size) * factor
         if kind == RELU:
-            return max(cosine, zero) + value_tail, half + math.copysign(half - slope_tail, cosine)
-        return cosine + value_tail, one - slope_tail
+            slope = right_angle + math.copysign(slope - right_angle, cosine)
+        return cosine * slope + sine, slope
 
-    return compile_for_device(activate)
+    return compile_for_device(snap), compile_for_device(activate)

@@ -13,12 +13,12 @@ from numba.extending import overload
 from deepkernels.kernels import formulas
 from deepkernels.kernels.formulas import POSITIVE_RELU, RELU, Constants
 from deepkernels.kernels.jit import inlined, inner
-from deepkernels.kernels.simd import Vector, load, store, zero_below, zero_for
+from deepkernels.kernels.simd import Vector, load, one_above, store, zero_for
 from deepkernels.runtime.arrays import Array
 
 Plane = tuple[int, int, int, int]
 
-_activate = formulas.activation_formula(inlined, zero_below)
+_snap, _activate = formulas.activation_formulas(inlined, one_above)
 
 
 def _constants_for(array: Array) -> Constants:
@@ -39,7 +39,7 @@ def _column(values: Array, at: int, stride: int) -> Vector:
 
 
 @inlined
-def _sweep(
+def _sweep_row(
     nngp: Array,
     ntk: Array,
     plane: Plane,
@@ -51,21 +51,36 @@ def _sweep(
     activation: int,
     tangent: bool,
     sliding: bool,
+    row: int,
+    starts: bool,
+    finishes: bool,
 ) -> None:
-    """Apply the activation, after a 3 x 3 window if `sliding`, and write the result one row up.
+    """Start a row, and finish the row before it.
 
-    The row above is free once the window has passed it, so a plane needs no second copy. Each row
-    takes two loops: in one, the chain of dependent operations is too long for the CPU to overlap.
+    Starting takes the 3 x 3 window if `sliding`, and leaves the cosines one row up. That row is
+    free once the window has passed it, so a plane needs no second copy. Finishing applies the
+    activation in place. For one entry, the two would make a chain of dependent operations too long
+    for the CPU to overlap with the next; a row apart, they keep each other's idle units busy.
     """
-    at, stride, height, width = plane
+    at, stride, _, width = plane
+    at, x_at, y_at = at + row * stride, x_at + 2 * row * layer.width, y_at + 2 * row * layer.width
     constants = _constants_for(nngp)
-    scale, alpha, map_width = layer.scale, layer.alpha, layer.width
-    for _ in range(height):
-        left = tangent_left = middle = tangent_middle = zero_for(nngp)
-        if sliding:
-            middle, tangent_middle = _column(nngp, at, stride), _column(ntk, at, stride)
-        for column in range(width):
-            here = at + column
+    scale, alpha = layer.output_scale, layer.alpha
+    x_before, y_before = x_at - 2 * layer.width, y_at - 2 * layer.width
+    left = tangent_left = middle = tangent_middle = zero_for(nngp)
+    if starts and sliding:
+        middle, tangent_middle = _column(nngp, at, stride), _column(ntk, at, stride)
+    for column in range(width):
+        here = at + column
+        if finishes:
+            before = here - 2 * stride
+            value, slope = _activate(activation, load(nngp, before), alpha, constants)
+            norms = load(x, x_before + 2 * column) * load(y, y_before + 2 * column)
+            covariance = value * norms
+            if tangent:
+                store(ntk, before, load(ntk, before) * slope + covariance)
+            store(nngp, before, covariance)
+        if starts:
             if sliding:
                 right = _column(nngp, here + 1, stride)
                 tangent_right = _column(ntk, here + 1, stride)
@@ -76,19 +91,31 @@ def _sweep(
             else:
                 total, tangent_total = load(nngp, here), load(ntk, here)
             inverses = load(x, x_at + 2 * column + 1) * load(y, y_at + 2 * column + 1)
-            store(nngp, here - stride, total * inverses)
+            store(nngp, here - stride, _snap(activation, total * inverses, constants))
             if tangent:
                 store(ntk, here - stride, tangent_total * scale)
-        for column in range(width):
-            above = at - stride + column
-            value, slope = _activate(activation, load(nngp, above), alpha, constants)
-            covariance = value * (load(x, x_at + 2 * column) * load(y, y_at + 2 * column))
-            if tangent:
-                store(ntk, above, load(ntk, above) * slope + covariance)
-            store(nngp, above, covariance)
-        at += stride
-        x_at += 2 * map_width
-        y_at += 2 * map_width
+
+
+@inlined
+def _sweep(
+    nngp: Array,
+    ntk: Array,
+    plane: Plane,
+    layer: Any,
+    x: Array,
+    x_at: int,
+    y: Array,
+    y_at: int,
+    activation: int,
+    tangent: bool,
+) -> None:
+    """Apply a layer of 3 x 3 patches, with the first and the last row in loops of their own."""
+    yes, no, height = bool(1), bool(0), plane[2]
+    arguments = (nngp, ntk, plane, layer, x, x_at, y, y_at, activation, tangent, yes)
+    _sweep_row(*arguments, 0, yes, no)
+    for row in range(1, height):
+        _sweep_row(*arguments, row, yes, yes)
+    _sweep_row(*arguments, height, no, yes)
 
 
 @inlined
@@ -131,13 +158,12 @@ def apply_layer(
     x_at: int,
     y: Array,
     y_at: int,
-) -> Plane:
-    """Sum the patches and apply the activation. Return the new plane, which may be empty."""
+) -> None:
+    """Sum the patches and apply the activation. The plane moves up a row, and may shrink."""
     at, stride, height, width = plane
     lost = layer.patch - 1 - 2 * layer.margin
-    result = (at, stride, height - lost, width - lost)
     if min(height, width) <= lost:
-        return result
+        return
     tangent = layer.streams == 2
     sliding = layer.patch == 3 and layer.margin == 1
     if sliding:
@@ -148,18 +174,18 @@ def apply_layer(
         sum_patches(nngp, spare, plane, layer.patch, layer.margin)
         if tangent:
             sum_patches(ntk, spare, plane, layer.patch, layer.margin)
-    # Constant flags give each usual case a copy of the sweep whose loops have no branches. They
-    # are cast because Numba would type the sweep again for each literal.
-    arguments = (nngp, ntk, result, layer, x, x_at, y, y_at)
+    height, width, kind = height - lost, width - lost, layer.activation
+    arguments = (nngp, ntk, (at, stride, height, width), layer, x, x_at, y, y_at)
+    # Constant flags give each usual case a copy of the loops that has no branches. They are cast
+    # because Numba would type the function again for each literal.
     yes, no = bool(1), bool(0)
-    if not sliding:
-        _sweep(*arguments, layer.activation, tangent, no)
-    elif layer.activation == POSITIVE_RELU and tangent:
-        _sweep(*arguments, int(POSITIVE_RELU), yes, yes)
-    elif layer.activation == POSITIVE_RELU:
-        _sweep(*arguments, int(POSITIVE_RELU), no, yes)
-    elif layer.activation == RELU and not tangent:
-        _sweep(*arguments, int(RELU), no, yes)
+    if sliding and kind == POSITIVE_RELU and tangent:
+        _sweep(*arguments, int(POSITIVE_RELU), yes)
+    elif sliding and kind == POSITIVE_RELU:
+        _sweep(*arguments, int(POSITIVE_RELU), no)
+    elif sliding and kind == RELU:
+        _sweep(*arguments, int(RELU), tangent)
     else:
-        _sweep(*arguments, layer.activation, tangent, yes)
-    return (at - stride, stride, height - lost, width - lost)
+        for row in range(height):
+            _sweep_row(*arguments, kind, tangent, sliding, row, yes, no)
+            _sweep_row(*arguments, kind, tangent, sliding, row + 1, no, yes)

@@ -10,12 +10,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
+from deepkernels.runtime.arrays import Array
+
+# One register of AVX-512 or AVX2, or two of NEON. Numba's cache is keyed by the same features.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
+_CACHE_LINE = 64
 
 Vector = Any  # In annotations: a vector or a single float, which only Numba can tell apart.
 _INT32 = ir.IntType(32)
@@ -88,6 +94,11 @@ def _zero_below(builder: Any, value: Any, floor: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", value, floor), value, value.type(None))
 
 
+def _one_above(builder: Any, value: Any, ceiling: Any) -> Any:
+    ones = value.type([1.0] * LANES)
+    return builder.select(builder.fcmp_ordered(">", value, ceiling), ones, value)
+
+
 def _exp(builder: Any, value: Any) -> Any:
     """Emit exp(x) for x <= 0 as 2^n exp(x - n log 2); LLVM would call libm once for each lane."""
     bits = _bits(value)
@@ -117,11 +128,26 @@ def zero_below(value: Vector, floor: float) -> Vector:
     return value if value > floor else floor - floor
 
 
+def one_above(value: Vector, ceiling: float) -> Vector:
+    """Return 1 where `value` is above `ceiling`, and `value` elsewhere."""
+    return np.float32(1) if value > ceiling else value
+
+
+def empty_lanes(count: int, like: Array) -> Array:
+    """Return room for `count` vectors. They start on a cache line, so that no load spans two."""
+    size = count * LANES * like.itemsize
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(like.dtype).reshape(count, LANES)
+
+
 _define(operator.add, 2, partial(_arithmetic, "fadd"))
 _define(operator.sub, 2, partial(_arithmetic, "fsub"))
 _define(operator.mul, 2, partial(_arithmetic, "fmul"))
+_define(operator.truediv, 2, partial(_arithmetic, "fdiv"))
 _define(max, 2, _larger)
 _define(zero_below, 2, _zero_below)
+_define(one_above, 2, _one_above)
 _define(math.copysign, 2, partial(_call_llvm, "copysign"))
 _define(math.sqrt, 1, partial(_call_llvm, "sqrt"))
 _define(math.exp, 1, _exp)

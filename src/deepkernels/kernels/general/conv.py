@@ -12,8 +12,7 @@ from deepkernels.kernels.engine import Advance, Block, Request
 from deepkernels.kernels.general.factors import check_range, factors_of, own_moments
 from deepkernels.kernels.general.layout import Stage, entry_count, make_stages
 from deepkernels.kernels.general.sweeps import run_stage
-from deepkernels.kernels.simd import LANES
-from deepkernels.kernels.stages import empty_lanes
+from deepkernels.kernels.simd import LANES, empty_lanes
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.threads import run_tasks, stop_flag
