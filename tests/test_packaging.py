@@ -45,15 +45,24 @@ def test_the_extras_resolve_to_wheels_on_pypi_alone(platform, python, pinned):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="uses the layout of a POSIX environment")
-def test_a_wheel_fits_and_predicts_in_a_clean_environment(tmp_path):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_fits_and_predicts_in_a_clean_environment(tmp_path, source):
     def call(*command, check=True):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=check)
 
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a clone")
     call(sys.executable, "-m", "venv", "env")
-    call("env/bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
-    for name in "py.typed", "__init__.pyi", "super_resolution/t91.dk":
-        assert list(tmp_path.glob(f"env/lib/*/site-packages/deepkernels/{name}"))
+    call("env/bin/pip", "install", "--no-compile", package)
+    (installed,) = tmp_path.glob("env/lib/*/site-packages/deepkernels")
+    for pattern in "py.typed", "*.pyi", "*.dk", "*.css":
+        shipped = {path.name for path in installed.rglob(pattern)}
+        assert shipped == {path.name for path in (ROOT / "src").rglob(pattern)}
     customers().to_csv(tmp_path / "table.csv", index=False)
     write_folder(tmp_path / "photos", *stripes())
     for data, count in ("table.csv", 60), ("photos", 24):
