@@ -84,3 +84,36 @@ def voc(folder, split):
     tables = [np.loadtxt(path, dtype=str) for path in lists]
     paths = [folder / "JPEGImages" / f"{name}.jpg" for name in tables[0][:, 0]]
     return paths, np.column_stack([table[:, 1].astype(int) for table in tables])
+
+
+def pmlb(data):
+    """Return `{name: (X, y)}` for the Penn Machine Learning Benchmarks under `data/pmlb`."""
+    paths = sorted((data / "pmlb").glob("*.tsv.gz"))
+    tables = {path.name.split(".")[0]: pd.read_csv(path, sep="\t") for path in paths}
+    return {
+        name: (table.drop(columns="target").to_numpy(float), table["target"].to_numpy(float))
+        for name, table in tables.items()
+    }
+
+
+@dataclass
+class TabArenaSet:
+    """One set of Erickson et al. (2025), with its first split and the `published` errors on it."""
+
+    name: str
+    metric: str
+    X: pd.DataFrame
+    y: pd.Series
+    is_train: np.ndarray
+    published: pd.Series
+
+
+def tabarena(data):
+    """Return the sets that `data/tabarena/sets.csv` lists."""
+    folder, sets = data / "tabarena", []
+    published = pd.read_csv(folder / "published.csv", index_col=["set", "method"])["error"]
+    for row in pd.read_csv(folder / "sets.csv").itertuples():
+        X = pd.read_csv(folder / f"{row.name}.csv", keep_default_na=False, na_values=[""])
+        y, is_train = X.pop(row.target), (X.pop("part") == "train").to_numpy()
+        sets.append(TabArenaSet(row.name, row.metric, X, y, is_train, published[row.name]))
+    return sets
