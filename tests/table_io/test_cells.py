@@ -5,6 +5,7 @@ import datetime as dt
 import numpy as np
 import pandas as pd
 import pytest
+from table_files import xlsx
 
 import deepkernels as dk
 from deepkernels.table_io.output import write_csv
@@ -42,6 +43,36 @@ def test_bands_and_codes_stay_text(column, cells):
     assert column(cells).tolist() == cells
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["12,- €", "1.200,50 €"], [12, 1200.5]),
+        (["$ -", "$ 3.5"], [0, 3.5]),
+        (["1 200,5 kr", "kr 7"], [1200.5, 7]),
+        (["▲500円", "20円"], [-500, 20]),
+        (["1.5D+03", "2.5 x 10^-1"], [1500, 0.25]),
+    ],
+)
+def test_local_spellings_of_numbers(column, cells, expected):
+    assert column(cells).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [(["1.5*", "2.5 ± 0.1"], "marks after its numbers"), (["$1.5", "2.5 €"], "not converted")],
+)
+def test_what_is_passed_over_in_numbers_is_reported(column, cells, message):
+    with pytest.warns(dk.DataWarning, match=message):
+        assert column(cells).tolist() == [1.5, 2.5]
+
+
+def test_a_word_that_often_stands_among_measurements_is_missing(column):
+    with pytest.warns(dk.DataWarning, match="9 rows: 'Undetermined'"):
+        found = column([f"2{n}.5" for n in range(8)] + ["Undetermined"] * 9)
+    assert found.isna().tolist() == [False] * 8 + [True] * 9
+
+
 def test_a_unit_that_all_numbers_share(column):
     assert column([f"{n}.5 kg" for n in range(9)]).tolist() == [n + 0.5 for n in range(9)]
 
@@ -60,6 +91,11 @@ def test_a_unit_that_all_numbers_share(column):
             ["2024-03-25T03:30", "2024-03-01T13"],
         ),
         (["9999-12-31", "1/13/1600"], ["9999-12-31", "1600-01-13"]),
+        (["3. März 2024", "1er février 2024"], ["2024-03-03", "2024-02-01"]),
+        (["5 de enero de 2024", "05DEC2023:14:30:00"], ["2024-01-05", "2023-12-05T14:30"]),
+        (["2024年3月5日", "20240306T101500"], ["2024-03-05", "2024-03-06T10:15"]),
+        (["2024-Q3", "Q1 2023", "2024-W10"], ["2024-07-01", "2023-01-01", "2024-03-04"]),
+        (["Mar-24", "11/2023"], ["2024-03-01", "2023-11-01"]),
     ],
 )
 def test_dates(column, cells, expected):
@@ -85,6 +121,20 @@ def test_two_digit_years(column, layout, name, years):
 def test_two_digit_years_far_ahead_are_reported(column):
     with pytest.warns(dk.DataWarning, match=f"up to {NOW + 20}"):
         column([f"25/03/{(NOW + 20) % 100:02}"])
+
+
+def test_short_dates_with_the_year_first(column):
+    days = pd.date_range("2024-03-01", periods=31)
+    with pytest.warns(dk.DataWarning, match="year first"):
+        assert column(days.strftime("%y/%m/%d")).tolist() == days.tolist()
+    with pytest.warns(dk.DataWarning, match="year first"):
+        assert column(["24/03/01"], date_order="ymd").tolist() == [days[0]]
+
+
+def test_days_and_months_that_a_spreadsheet_swapped_are_reported(read):
+    days = [dt.datetime(2024, day, 3) for day in range(1, 13)] + ["13/03/2024", "14/03/2024"]
+    with pytest.warns(dk.DataWarning, match="swaps day and month"):
+        read(xlsx(pd.DataFrame({"day": days, "n": 1})))
 
 
 def test_times_and_durations(column):

@@ -59,7 +59,7 @@ VARIANTS = {
     "european": text(";", price=["1.234,5", "-0,25", "", "17"], count=["3", "", "1.200", "4"]),
     "spaced thousands": text(";", price=["1\u202f234,5", "\u22120,25", "", "17"]),
     "swiss thousands": text(price=["1'234.5", "-0.25", "", "17"]),
-    "money": text(price=["$1,234.50", "($0.25)", "", "17 €"]),
+    "money": text(price=["$1,234.50", "($0.25)", "", "17 $"]),
     "percent": text(price=["123450%", "-25 %", "", "1700%"]),
     "full width": text(price=["\uff11\uff12\uff134\uff0e5", "\uff0d0.25", "", "17"]),
     "stray nul": text().replace("Köln", "Kö\0ln"),

@@ -11,8 +11,7 @@ from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.files import about, check_writable
 from deepkernels.runtime.progress import note
 from deepkernels.storage.models import load
-from deepkernels.table_io.cells import category_key
-from deepkernels.table_io.columns import Format
+from deepkernels.table_io.cells import Format, category_key
 from deepkernels.table_io.reader import RawTable, ReadOptions, named_by_position, read_raw
 from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
 from deepkernels.tables.files import Source, find_column, read_target

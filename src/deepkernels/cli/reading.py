@@ -34,7 +34,7 @@ class ReadingFlags:
         str | None, Option("--decimal", metavar="MARK", help="Reading: the decimal mark, . or ,")
     ] = None
     date_order: Annotated[
-        str | None, Option("--date-order", metavar="ORDER", help="Reading: dmy or mdy.")
+        str | None, Option("--date-order", metavar="ORDER", help="Reading: dmy, mdy or ymd.")
     ] = None
 
     def options(self) -> "ReadOptions":

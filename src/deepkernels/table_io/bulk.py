@@ -13,6 +13,8 @@ from deepkernels.table_io import cells
 
 _PROBE = 200
 _NO_VALUE = pa.array(["", "NA", "?", "NULL"])
+_YEAR_LAST = r"^(\d\d)[-/.](\d\d)[-/.](\d{4})"
+_AS_ISO = {"dmy": ("[-/.]", r"\3-\2-\1"), "mdy": ("[-/]", r"\3-\1-\2")}
 _UNTIDY = r"[^ -~]|^[ =]| $|  "
 
 
@@ -59,15 +61,19 @@ def all_numbers(column: pd.Series) -> Array | None:
 
 
 def plain_values(column: pd.Series, form: cells.Format, dtype: str) -> Array:
-    """Return the plain numbers or ISO dates, with NaN or NaT in place of the other cells."""
+    """Return the plain numbers or dates, with NaN or NaT in place of the other cells."""
     text, values = _strings(column), None
     if text is not None and form.kind == "number":
         text = pc.ascii_trim_whitespace(text)
         plain = rf"^-?\d+([{form.convention}]\d+)?([eE][-+]?\d+)?$"
         text = pc.if_else(pc.match_substring_regex(text, plain), text, None)
         values = _cast(pc.replace_substring(text, ",", "."), pa.float64())
-    for zone in (None, "UTC") if text is not None and form.kind == "date" else ():
-        values = _cast(text, pa.timestamp("us", zone)) if values is None else values
+    if text is not None and form.kind == "date":
+        if form.convention in _AS_ISO and _matches(text[:_PROBE], _YEAR_LAST).any():
+            marks, iso = _AS_ISO[form.convention]
+            text = pc.replace_substring_regex(text, _YEAR_LAST.replace("[-/.]", marks), iso)
+        for zone in None, "UTC":
+            values = _cast(text, pa.timestamp("us", zone)) if values is None else values
     return np.full(len(column), None).astype(dtype) if values is None else values
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, counted, listed, warn
-from deepkernels.table_io import bulk, cells
+from deepkernels.table_io import bulk, cells, dates, numbers
 from deepkernels.table_io.cells import Format
 
 CONVENTIONS = {"number": (".", ","), "date": ("dmy", "mdy"), "time": ("",)}
@@ -20,13 +20,17 @@ DTYPES = {"number": "float64", "date": "datetime64[us]", "time": "timedelta64[us
 SERIAL_ORIGIN, SERIALS = dt.datetime(1899, 12, 30), (10_000, 80_000)
 _WAYS_OUT = {
     "number": "--decimal . or --decimal , (decimal= in read_table)",
-    "date": "--date-order dmy or --date-order mdy (date_order= in read_table)",
+    "date": "--date-order dmy, mdy or ymd (date_order= in read_table)",
 }
 _SHARE_THAT_MUST_PARSE = 0.9
 _PROBE, _SAMPLE = 200, 2000
-_FEW_VALUES = 6
-_WITH_UNIT = re.compile(r"[^A-Za-z]*\d(?: |(?=[a-zµμ°]))([^\d\s.,-][^\s,]{0,9})")
-_OF_BIRTH = re.compile(r"(?i)birth|born|\bdob\b|geb(urt|oren)|naissance|nacimiento")
+_FEW_VALUES, _MANY_VALUES, _FEW_WORDS = 6, 30, 4
+_YEAR_FIRST = Format("date", "ymd")
+_READERS: dict[str, Callable[[Any, Format], Any]] = {
+    "number": numbers.read,
+    "date": dates.read,
+    "time": dates.read_time,
+}
 
 
 def kind_of(column: pd.Series) -> str:
@@ -53,9 +57,14 @@ class Cells:
         return np.array([key not in cells.MISSING_AMONG_NUMBERS for key in keys], bool)
 
     @cached_property
-    def _values(self) -> list[Any]:
+    def values(self) -> list[Any]:
         """The distinct cells that are not missing."""
         return [self._factors[1][code] for code in np.flatnonzero(self._filled)]
+
+    @property
+    def count(self) -> int:
+        """The number of cells that are not missing."""
+        return int(self._factors[2][self._filled].sum())
 
     @cached_property
     def _sample(self) -> "Cells":
@@ -65,7 +74,7 @@ class Cells:
         for size in _SAMPLE, 50 * _SAMPLE:
             rows = np.random.default_rng(0).integers(len(self.column), size=size)
             sample = Cells(self.column.iloc[np.unique(rows)])
-            if sample._factors[2][sample._filled].sum() > _PROBE:
+            if sample.count > _PROBE:
                 return sample
         return self
 
@@ -76,7 +85,7 @@ class Cells:
 
     def _reading(self, form: Format) -> list[Any]:
         if form not in self._readings:
-            self._readings[form] = [cells.read_cell(cell, form) for cell in self._factors[1]]
+            self._readings[form] = [_READERS[form.kind](cell, form) for cell in self._factors[1]]
         return self._readings[form]
 
     def _failures(self, form: Format) -> Array:
@@ -86,40 +95,60 @@ class Cells:
         """Return the kind that all cells have, or all but a few stray ones, and their unit."""
         if self._plain_numbers is not None:
             is_long = (np.abs(self._plain_numbers) >= 2**53).any()
-            return Format("text" if is_long and self._sample._are_codes() else "number")
-        sample = self._sample
-        units = (_WITH_UNIT.fullmatch(str(cell)) for cell in sample._values[:1])
-        forms = [Format("number"), Format("date"), Format("time")]  # 01.02.23 could be a time too.
-        if len(sample._values) > _FEW_VALUES:
-            forms += [Format("number", unit=match[1]) for match in units if match]
-        best = min(forms, key=sample._strays)
-        is_text = sample._strays(best) == np.inf or (best.kind == "number" and sample._are_codes())
-        return Format("text") if is_text else best
+            return Format("text" if is_long and self._sample.are_codes() else "number")
+        if self._sample is not self:
+            return self._sample.guess()
+        # The first of equals is taken: 01.02.23 could be a time too.
+        forms = [Format("number"), Format("date"), Format("time"), _YEAR_FIRST]
+        if dates.starts_with_the_year(self.values[:_SAMPLE]):
+            forms.insert(0, _YEAR_FIRST)
+        if len(self.values) > _FEW_VALUES and (unit := numbers.usual_unit(self.values[:_PROBE])):
+            forms.append(Format("number", unit=unit))
+        strays = {form: self._strays(form) for form in forms}
+        best = min(strays, key=strays.__getitem__)
+        if best.kind == "number" and self.are_codes():
+            return Format("text")
+        if best.kind == "number" and (words := self._words_among_numbers(best)):
+            return replace(best, words=words)
+        return Format("text") if strays[best] == np.inf else best
+
+    def _unread(self, form: Format) -> Array:
+        """Return which distinct cells are not of this kind under any convention."""
+        forms, read = _either(form), _READERS[form.kind]
+        if all(read(cell, each) is None for cell in self.values[:_PROBE] for each in forms):
+            return self._filled
+        return np.logical_and.reduce(list(map(self._failures, forms)))
 
     def _strays(self, form: Format) -> float:
         """Return how many cells are not of this kind, or infinity if too many are not."""
-        forms = _either(form)
-        if all(cells.read_cell(cell, f) is None for cell in self._values[:_PROBE] for f in forms):
-            return np.inf
-        failures, counts = np.logical_and.reduce(list(map(self._failures, forms))), self._factors[2]
+        failures, counts = self._unread(form), self._factors[2]
         strays = counts[failures].sum()
-        are_few = strays <= max(1, (1 - _SHARE_THAT_MUST_PARSE) * counts[self._filled].sum())
+        are_few = strays <= max(1, (1 - _SHARE_THAT_MUST_PARSE) * self.count)
         # Among a few values, "5+" is one more category and not a slip.
         has_many_values = np.sum(self._filled & ~failures) > _FEW_VALUES
-        return strays if strays == 0 or (are_few and has_many_values) else np.inf
+        return strays if (self.values and strays == 0) or (are_few and has_many_values) else np.inf
 
-    def _are_codes(self) -> bool:
+    def _words_among_numbers(self, form: Format) -> tuple[str, ...]:
+        """Return the few words, if any, that stand among measurements however often they do."""
+        failures, distinct = self._unread(form), self._factors[1]
+        read = [str(distinct[code]) for code in np.flatnonzero(self._filled & ~failures)]
+        has_fractions = any(re.search(r"[.,]\d*[1-9]", text) for text in read)
+        is_measured = len(read) > (_FEW_VALUES if has_fractions else _MANY_VALUES)
+        words = [str(distinct[code]) for code in np.flatnonzero(failures)[: _FEW_WORDS + 1]]
+        return tuple(words) if is_measured and len(words) <= _FEW_WORDS else ()
+
+    def are_codes(self) -> bool:
         """Say whether numbers are digits too long for a float, or a few bands like <1, 2, >3."""
-        texts = list(map(str, self._values))
-        exact = [text for text in texts if not cells.BOUND.match(text)]
-        recur = 2 * len(texts) <= self._factors[2][self._filled].sum()
+        texts = list(map(str, self.values))
+        exact = [text for text in texts if not numbers.LIMIT.match(text)]
+        recur = 2 * len(texts) <= self.count
         if not all(re.fullmatch(r"'?\d+", text) for text in exact):
             return False
         if len(exact) < len(texts):
             return not exact or (recur and len(exact) <= _FEW_VALUES)
-        numbers = {float(text.lstrip("'")) for text in texts}
-        are_nanoseconds = len(numbers) == len(texts) and all(6e17 < n < 2.2e18 for n in numbers)
-        return max(numbers, default=0) >= 2**53 and (recur or not are_nanoseconds)
+        floats = {float(text.lstrip("'")) for text in texts}
+        are_nanoseconds = len(floats) == len(texts) and all(6e17 < n < 2.2e18 for n in floats)
+        return max(floats, default=0) >= 2**53 and (recur or not are_nanoseconds)
 
     def evidence(self, form: Format) -> str:
         """Return the convention that the cells themselves prove, if any."""
@@ -127,11 +156,12 @@ class Cells:
             return bulk.text_convention(self.column)
         if form.kind == "number" and self._plain_numbers is not None:
             with_points = (c for c in self.column.iloc[:_PROBE] if isinstance(c, str) and "." in c)
-            if any(cells.as_number(cell, ",") is None for cell in with_points):
+            if any(numbers.as_number(cell, ",") is None for cell in with_points):
                 return "."
-        return self._sample._proof(form) or self._doubtful(form)._proof(form)
+        return self._sample.proof(form) or self._doubtful(form).proof(form)
 
-    def _proof(self, form: Format) -> str:
+    def proof(self, form: Format) -> str:
+        """Return the convention under which the fewest cells fail, unless all are equal."""
         failed = {f.convention: self._factors[2][self._failures(f)].sum() for f in _either(form)}
         return min(failed, key=failed.__getitem__) if len(set(failed.values())) > 1 else ""
 
@@ -145,38 +175,19 @@ class Cells:
         """Return the format with the first convention that is hinted at, unless none is needed."""
         form = replace(form, convention=next((hint for hint in hints if hint), ""))
         if form.kind in _WAYS_OUT and not form.convention:
-            self._doubtful(form)._refuse_doubt(form)
+            self._doubtful(form).refuse_doubt(form)
         if form.kind == "date" and not form.first_year:
-            form = replace(form, first_year=self._sample._first_year(form))
+            first = dates.first_year(self._sample.values, form, str(self.column.name))
+            form = replace(form, first_year=first)
         return form
 
-    def _refuse_doubt(self, form: Format) -> None:
+    def refuse_doubt(self, form: Format) -> None:
         for code, (one, other) in enumerate(zip(*map(self._reading, _either(form)), strict=True)):
             if one != other and None not in (one, other):
                 raise InputError(
                     f"{self._place(code)} could be {cells.as_text(one)} or {cells.as_text(other)}. "
                     f"Say which with {_WAYS_OUT[form.kind]}."
                 )
-
-    def _first_year(self, form: Format) -> int:
-        """Return the first of the hundred years that two-digit years stand for, or 0 without any.
-
-        They reach 30 years ahead, unless they are births or some would lie 30 to 60 years ahead.
-        """
-        dates = [cells.read_cell(c, form) for c in self._values if not cells.has_century(c)]
-        now = dt.date.today().year
-        ahead = {(date.year - now - 1) % 100 + 1 for date in dates if date is not None}
-        if not ahead:
-            return 0
-        if _OF_BIRTH.search(str(self.column.name)) or any(30 < years < 60 for years in ahead):
-            return now - 99
-        if any(5 < years <= 30 for years in ahead):
-            warn(
-                f"Column {self.column.name!r} has two-digit years that are read as up to "
-                f"{now + max(years for years in ahead if years <= 30)}. If they are past, write "
-                "them in full."
-            )
-        return now - 69
 
     def _place(self, code: int) -> str:
         codes, distinct, _ = self._factors
@@ -193,10 +204,11 @@ class Cells:
         values = bulk.plain_values(self.column, form, DTYPES[form.kind])
         if (is_left := pd.isna(values)).any():
             rest = self if is_left.all() else Cells(self.column[is_left])
-            values[is_left] = rest._read_each(form, int(np.sum(~is_left)), strict)
+            values[is_left] = rest.read_each(form, int(np.sum(~is_left)), strict)
         return values
 
-    def _read_each(self, form: Format, already_read: int, strict: bool) -> Array:
+    def read_each(self, form: Format, already_read: int, strict: bool) -> Array:
+        """Like `read`, cell by cell, for the rest of a column."""
         codes, distinct, counts = self._factors
         values, failures = list(self._reading(form)), self._failures(form)
         for code in np.flatnonzero(failures):
@@ -205,27 +217,21 @@ class Cells:
         if failures.any():
             strays = int(counts[failures].sum())
             fault = f"{self._place(int(np.argmax(failures)))} is not a {form.kind}"
-            if strict or 2 * strays > already_read + counts[self._filled].sum():
+            is_new = failures & np.array([str(cell) not in form.words for cell in distinct], bool)
+            if strict or 2 * counts[is_new].sum() > already_read + self.count:
                 raise InputError(f"{fault}. Correct the cell, or leave it blank.")
             others = listed(distinct[code] for code in np.flatnonzero(failures))
             warn(f"{fault}. Read as missing values in {counted(strays, 'row')}: {others}.")
-        self._warn_of_assumptions(
-            form, [distinct[c] for c in np.flatnonzero(~failures & self._filled)]
-        )
+        read = [distinct[code] for code in np.flatnonzero(~failures & self._filled)]
+        assumptions = numbers.assumptions if form.kind == "number" else dates.assumptions
+        for assumption in assumptions(read, form) if form.kind != "time" else ():
+            warn(f"Column {self.column.name!r} {assumption}.")
         return np.array([None if v is pd.NaT else v for v in values], DTYPES[form.kind])[codes]
-
-    def _warn_of_assumptions(self, form: Format, read: list[Any]) -> None:
-        name = f"Column {self.column.name!r}"
-        if form.kind == "number" and (bounds := [c for c in read if cells.BOUND.match(str(c))]):
-            warn(f"{name} has limits, {listed(bounds)}: <x is read as half of x, and >x as x.")
-        offsets = set(map(cells.zone_offset, read)) if form.kind == "date" else set()
-        if None in offsets and len(offsets) > 1 and dt.timedelta() not in offsets:
-            warn(f"{name} has dates with and without a zone. Those without are taken to be UTC.")
 
     def _rescue(self, code: int, form: Format) -> Any:
         """Read a cell that does not fit its column's convention, where that is safe."""
         cell = self._factors[1][code]
-        readings = (cells.read_cell(cell, other) for other in _either(form))
+        readings = (_READERS[form.kind](cell, other) for other in _either(form))
         value = next((value for value in readings if value is not None), None)
         if form.kind == "number":
             truths = {"true": 1.0, "false": 0.0}
@@ -237,19 +243,13 @@ class Cells:
                 f"{self._place(code)} does not fit the date order {form.convention}. Write all "
                 f"dates in one order, and name it with {_WAYS_OUT['date']}."
             )
-        if SERIALS[0] < (number := cells.as_number(cell, ".") or 0) < SERIALS[1]:
+        if SERIALS[0] < (number := numbers.as_number(cell, ".") or 0) < SERIALS[1]:
             return SERIAL_ORIGIN + dt.timedelta(days=number)
         digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", cells.as_text(cell))
-        return digits and cells.as_date("-".join(digits.groups()), form.convention)
+        return digits and dates.read("-".join(digits.groups()), form)
 
 
 def _either(form: Format) -> list[Format]:
-    """Return the format under each convention of its kind."""
-    return [replace(form, convention=convention) for convention in CONVENTIONS[form.kind]]
-
-
-def read_columns(*arguments: Any) -> Any:
-    """Call `frames.read_columns`, for callers that have yet to move."""
-    from deepkernels.table_io import frames
-
-    return frames.read_columns(*arguments)
+    """Return the format under each convention that it could be mistaken for."""
+    conventions = ["ymd"] if form.convention == "ymd" else CONVENTIONS[form.kind]
+    return [replace(form, convention=convention) for convention in conventions]

@@ -7,8 +7,9 @@ import pandas as pd
 
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, warn
-from deepkernels.table_io.cells import Format, as_date
-from deepkernels.table_io.columns import DTYPES, SERIAL_ORIGIN, Cells
+from deepkernels.table_io import dates
+from deepkernels.table_io.cells import Format
+from deepkernels.table_io.columns import CONVENTIONS, DTYPES, SERIAL_ORIGIN, Cells
 
 _NUMBER = Format("number")
 
@@ -77,8 +78,8 @@ def _read_others(
         form = known.get(name) or (Format(native) if native else found.guess())
         if form.kind == native != "text":
             typed[name], formats[name] = _native(column, native), form
-        elif form.dates_as and (dates := _dates_as_numbers(found, form, hints)) is not None:
-            typed[name], formats[name] = dates, form
+        elif form.dates_as and (days := _dates_as_numbers(found, form, hints)) is not None:
+            typed[name], formats[name] = days, form
         else:
             is_settled = name in known and form.kind == "text"
             pending[name] = found, form, "" if is_settled else found.evidence(form)
@@ -113,12 +114,13 @@ def _native(column: pd.Series, kind: str) -> Array:
 
 def _dates_as_numbers(found: Cells, form: Format, hints: Hints) -> Array | None:
     """Return dates as the numbers that stood for them in training, or None if there are none."""
-    if not any(as_date(cell, "dmy") or as_date(cell, "mdy") for cell in found.column.iloc[:200]):
+    orders = [Format("date", order) for order in CONVENTIONS["date"]]
+    if not any(dates.read(cell, order) for cell in found.column.iloc[:200] for order in orders):
         return None
     as_dates = Format("date")
     as_dates = found.settle(as_dates, [hints.chosen.get("date", ""), found.evidence(as_dates)])
-    dates = pd.DatetimeIndex(found.read(as_dates))
+    days = pd.DatetimeIndex(found.read(as_dates))
     warn(f"Column {found.column.name!r} has dates, read as {form.dates_as} numbers as in training.")
     if form.dates_as == "serial":
-        return ((dates - SERIAL_ORIGIN) / pd.Timedelta(days=1)).to_numpy(float)
-    return (10_000 * dates.year + 100 * dates.month + dates.day).to_numpy(float)
+        return ((days - SERIAL_ORIGIN) / pd.Timedelta(days=1)).to_numpy(float)
+    return (10_000 * days.year + 100 * days.month + days.day).to_numpy(float)

@@ -11,6 +11,7 @@ from deepkernels.runtime.errors import InputError, listed, warn
 from deepkernels.table_io import cells
 from deepkernels.table_io.columns import kind_of
 from deepkernels.table_io.grids import Grid
+from deepkernels.table_io.numbers import as_number
 from deepkernels.table_io.totals import without_footer, without_subtotals
 
 _ROWS_TO_LOOK_AT, _COLUMNS_TO_LOOK_AT = 200, 100
@@ -118,7 +119,7 @@ def _first_row(rows: list[Any], header: bool | None, wanted: set[str]) -> tuple[
 
 
 def _has_numbers(row: Any) -> bool:
-    return any(cells.as_number(cell, mark) is not None for cell in row for mark in ".,")
+    return any(as_number(cell, mark) is not None for cell in row for mark in ".,")
 
 
 def _heads_groups(rows: list[Any]) -> bool:
@@ -199,7 +200,7 @@ def _has_header(frame: pd.DataFrame) -> bool:
 def _is_an_axis(frame: pd.DataFrame) -> bool:
     """Say whether the first row runs like wavelengths or times do, unlike the rows below."""
     for decimal in ".", ",":
-        numbers = _sample(frame).map(cells.as_number, decimal=decimal).to_numpy(float)
+        numbers = _sample(frame).map(as_number, decimal=decimal).to_numpy(float)
         numbers = numbers[:, np.isfinite(numbers[0]) & np.isfinite(numbers[1:]).any(axis=0)]
         if numbers.shape[1] < 4:
             continue

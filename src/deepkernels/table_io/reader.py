@@ -74,7 +74,9 @@ class RawTable:
 def formats_of(frame: pd.DataFrame) -> dict[str, Format]:
     """Return the formats in which a frame's columns were read from their file, if they were."""
     described = json.loads(frame.attrs.get(_FORMATS, "{}"))
-    return {name: Format(**form) for name, form in described.items()}
+    return {
+        name: Format(**form | {"words": tuple(form["words"])}) for name, form in described.items()
+    }
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
@@ -95,7 +97,7 @@ def read_raw(
 ) -> RawTable:
     """Read a file's cells. Names that are `wanted` help to find the sheet and the header."""
     check_choice("decimal", options.decimal, (None, *CONVENTIONS["number"]))
-    check_choice("date_order", options.date_order, (None, *CONVENTIONS["date"]))
+    check_choice("date_order", options.date_order, (None, *CONVENTIONS["date"], "ymd"))
     keys, encoding = {name_key(name) for name in wanted}, ""
     with about(path):
         content = sources.content_of(path)
@@ -179,7 +181,7 @@ def read_table(
         encoding: A codec's name, such as `"cp1250"`.
         header: Whether the first row holds names.
         decimal: `"."` or `","`.
-        date_order: `"dmy"` or `"mdy"`.
+        date_order: `"dmy"`, `"mdy"` or `"ymd"`.
         like: A fitted `NTKClassifier` or `NTKRegressor`, whose column types and date order apply.
             A row without any value then keeps its place.
 

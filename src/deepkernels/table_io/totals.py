@@ -7,8 +7,9 @@ import pandas as pd
 
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import listed, warn
-from deepkernels.table_io import cells
+from deepkernels.table_io import cells, dates
 from deepkernels.table_io.columns import kind_of
+from deepkernels.table_io.numbers import as_number
 
 _SUBTOTAL = "(sub|grand|sous)[- ]?totals?|(zwischen|gesamt)summe"
 _TOTAL = f"{_SUBTOTAL}|totals?|totale|totaal|sum|summe|gesamt|ergebnis|average|mean"
@@ -24,7 +25,7 @@ def without_footer(body: pd.DataFrame) -> pd.DataFrame:
         above = {row[position] for row in rows[:-1]}
         # A name in a column of names is a row whose other values are missing.
         is_like_others = sum(other.count(" ") >= text.count(" ") for other in above) > 2
-        is_prose = " " in text and not is_like_others and cells.as_date(text, "dmy") is None
+        is_prose = " " in text and not is_like_others and not dates.read(text, cells.Format("date"))
         is_note = len(filled) == 1 and (is_prose or not any(map(str.isalnum, text)))
         if text in above or not (is_note or re.fullmatch(f"({_TOTAL}):?", text, re.IGNORECASE)):
             break
@@ -73,7 +74,7 @@ def _add_up(body: pd.DataFrame, is_labelled: Array) -> bool:
     blocks = np.cumsum(np.r_[False, is_labelled[1:] > is_labelled[:-1]])
     own = blocks[is_labelled]
     for decimal in ".", ",":
-        numbers = body[numeric].map(cells.as_number, decimal=decimal).astype(float)
+        numbers = body[numeric].map(as_number, decimal=decimal).astype(float)
         claimed, data = numbers[is_labelled].to_numpy(), numbers[~is_labelled]
         is_borne_out = np.zeros(claimed.shape, bool)
         for summary, tolerance in ("sum", 1e-3), ("mean", 1e-2):

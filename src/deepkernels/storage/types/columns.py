@@ -6,7 +6,7 @@ _CYCLES_OF_VERSION_1 = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
 def _format_2(node: Node) -> Node:
-    return node.with_fields(unit="", first_year=1969, dates_as="", is_extended=False)
+    return node.with_fields(unit="", first_year=1969, dates_as="", words=(), is_extended=False)
 
 
 def _column_2(node: Node) -> Node:
