@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
 from deepkernels.runtime.arrays import Array, blocks, reciprocal
-from deepkernels.tables.shift import scale_of
+from deepkernels.tables.ranges import scale_of
 from deepkernels.tables.views import Layout
 
 _MOST_REFERENCE_ROWS = 3000

@@ -1,4 +1,4 @@
-"""Whether new rows are like the training rows: warnings by column, and a score for each row.
+"""Whether new rows are like the training rows: warnings by column.
 
 Each test asks how likely the new rows would be if they had been drawn with the training rows. Its
 limit is shared among the columns, so that an ordinary batch is seldom reported, however wide.
@@ -13,54 +13,14 @@ from scipy.stats import hypergeom, nbinom, rankdata
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import counted, warn
 from deepkernels.solvers.holdout import Holdout
+from deepkernels.tables.encoding import Encoder
+from deepkernels.tables.ranges import Ranges, as_quantities, ranges_of
 
 _FALSE_ALARMS = 1e-3
-_TAIL_VALUES = 8
 _MOST_REPORTS = 5
 _TREND = 0.9  # The rank correlation with time from which a column is expected to leave its range.
 _LEAST_RISE_IN_BLANKS = 0.3
-QUANTITIES = ("number", "date", "time")
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """What the training rows held in the columns of numbers, dates and times.
-
-    Tails are measured on the scale asinh((x - origin) / unit). For amounts it is logarithmic, so a
-    change of units moves all values alike.
-
-    Attributes:
-        names: The columns.
-        counts: How many values each had.
-        ends: Their least and greatest value: (2, columns).
-        origins: With `units`, the scale.
-        units: See `origins`.
-        tails: On that scale, the mean distance of the outermost values from the next: (2, columns).
-    """
-
-    names: list[str]
-    counts: Array
-    ends: Array
-    origins: Array
-    units: Array
-    tails: Array
-
-    def chances(self, values: Array) -> Array:
-        """Return, for each column, the chance of as many values as far beyond an end by accident.
-
-        One value passes an end with probability 1 / (n + 1). It goes a further d with probability
-        (1 + d / (k s))^-k, if the tail is exponential and its k outermost values have the mean s.
-        """
-        scaled, ends = (np.arcsinh((v - self.origins) / self.units) for v in (values, self.ends))
-        ranks, best = np.arange(1, len(values) + 1)[:, None], np.ones(len(self.names))
-        for beyond, tail in zip((ends[0] - scaled, scaled - ends[1]), self.tails, strict=True):
-            beyond = -np.sort(-np.nan_to_num(beyond), axis=0)
-            further = (1 + np.maximum(beyond, 0) / (_TAIL_VALUES * tail)) ** -_TAIL_VALUES
-            expected = len(values) * further / (self.counts + 1)
-            # The count of such values is geometric, since the mass beyond the end is uncertain.
-            chances = np.where(beyond > 0, (expected / (1 + expected)) ** ranks, 1)
-            best = np.minimum(best, chances.min(axis=0))
-        return best
+_QUANTITIES = ("number", "date", "time")
 
 
 @dataclass(frozen=True)
@@ -79,7 +39,8 @@ class TrainingProfile:
     rare: dict[str, float]
     ranges: Ranges
 
-    def warn_of_shift(self, clean: pd.DataFrame) -> None:
+    def warn_of_shift(self, clean: pd.DataFrame, encoder: Encoder) -> None:
+        encoder.warn_of_unseen(clean, self._surprising_categories(clean, encoder))
         limit = _FALSE_ALARMS / max(len(self.blanks), 1)
         reports = [*self._gone_blank(clean, limit), *self._out_of_range(clean, limit)]
         for report in reports[:_MOST_REPORTS]:
@@ -88,19 +49,19 @@ class TrainingProfile:
             more = counted(len(reports) - _MOST_REPORTS, "more column")
             warn(f"The new rows also differ from the training rows in {more}.")
 
-    def surprising_categories(self, clean: pd.DataFrame, known: dict[str, set[str]]) -> list[str]:
+    def _surprising_categories(self, clean: pd.DataFrame, encoder: Encoder) -> list[str]:
         """Return the columns with more unseen values than their rare ones lead one to expect."""
-        unseen = {name: np.sum(~clean[name].dropna().isin(known[name])) for name in self.rare}
-        return [
-            name
-            for name, rare in self.rare.items()
-            if unseen[name]
-            and (
+        names, share_of_training = [], self.rows / (self.rows + len(clean))
+        for column in (column for column in encoder.columns if column.name in self.rare):
+            rare = self.rare[column.name]
+            unseen = np.sum(~clean[column.name].dropna().isin(column.levels))
+            if unseen and (
                 rare == 0
-                or nbinom.sf(unseen[name] - 1, rare, self.rows / (self.rows + len(clean)))
-                < _FALSE_ALARMS / len(self.rare)
-            )
-        ]
+                or 2 * unseen >= len(clean)
+                or nbinom.sf(unseen - 1, rare, share_of_training) < _FALSE_ALARMS / len(self.rare)
+            ):
+                names.append(column.name)
+        return names
 
     def _gone_blank(self, clean: pd.DataFrame, limit: float) -> list[str]:
         names, count = list(self.blanks), len(clean)
@@ -116,7 +77,7 @@ class TrainingProfile:
 
     def _out_of_range(self, clean: pd.DataFrame, limit: float) -> list[str]:
         values, reports = as_quantities(clean[self.ranges.names]), []
-        chances = self.ranges.chances(values)
+        chances = self.ranges.chances_outside(values)
         for k in np.argsort(chances)[: np.sum(chances < limit)]:
             name, (low, high) = self.ranges.names[k], self.ranges.ends[:, k]
             outside = values[(values[:, k] < low) | (values[:, k] > high), k]
@@ -132,18 +93,14 @@ class TrainingProfile:
                 f"to {_shown(high, kind)}, in {len(outside):,} of {counted(len(values), 'row')}, "
                 f"such as {example}. Their predictions and intervals may be far off. {advice}"
             )
-        return reports
-
-
-def as_quantities(frame: pd.DataFrame) -> Array:
-    """Return numbers as they are, and dates and times in seconds."""
-    is_number = np.array([dtype.kind not in "Mm" for dtype in frame.dtypes], bool)
-    values = np.empty(frame.shape)
-    values[:, is_number] = frame.loc[:, is_number].to_numpy(float)
-    for k in np.flatnonzero(~is_number):
-        moments = frame.iloc[:, k].to_numpy()
-        values[:, k] = (moments - np.zeros(1, moments.dtype)) / np.timedelta64(1, "s")
-    return values
+        reported = {self.ranges.names[k] for k in np.flatnonzero(chances < limit)}
+        return reports + [
+            f"Column {name!r} is typically {max(factor, 1 / factor):,.0f} times "
+            f"{'larger' if factor > 1 else 'smaller'} than in the training rows, few of which were "
+            "like it. Has its unit or its meaning changed?"
+            for name, factor in self.ranges.factors(values, limit).items()
+            if name not in reported and clean[name].dtype.kind != "M"
+        ]
 
 
 def _shown(value: float, kind: str) -> str:
@@ -152,50 +109,35 @@ def _shown(value: float, kind: str) -> str:
     return str(pd.Timedelta(seconds=round(value))) if kind == "m" else f"{value:.6g}"
 
 
-def scale_of(values: Array) -> tuple[Array, Array]:
-    """Return the origins and units of `Ranges`, for columns that each hold some value."""
-    is_amount = np.nanmin(values, axis=0) >= 0
-    origins = np.where(is_amount, 0, np.nanmedian(values, axis=0))
-    distances = np.abs(values - origins)
-    nearest = np.where(distances > 0, distances, np.inf).min(axis=0)
-    units = np.where(is_amount, nearest / 2, np.nanmean(distances, axis=0))
-    return origins, np.where(np.isfinite(units) & (units > 0), np.maximum(units, 1e-150), 1.0)
-
-
 def profile_of(clean: pd.DataFrame, roles: dict[str, str], holdout: Holdout) -> TrainingProfile:
     """Describe the used columns, whose `roles` are given, of the training rows."""
     blanks = clean[list(roles)].isna().sum()
-    names = [n for n, role in roles.items() if role in QUANTITIES and blanks[n] < len(clean)]
+    names = [n for n, role in roles.items() if role in _QUANTITIES and blanks[n] < len(clean)]
     values = as_quantities(clean[names])
-    if holdout.is_ordered:  # The held-out scores have already met these beyond their range.
-        ranks = np.nan_to_num(rankdata(values, axis=0, nan_policy="omit") - (len(clean) + 1) / 2)
-        periods = rankdata(holdout.units) - (len(clean) + 1) / 2
-        stays = np.abs(periods @ ranks) <= _TREND * np.linalg.norm(periods) * np.linalg.norm(
-            ranks, axis=0
-        )
+    if holdout.is_ordered and holdout.units is not None and names:
+        # The held-out scores have already met such columns beyond their range.
+        stays = ~_follows_time(values, holdout.units)
         names, values = [n for n, kept in zip(names, stays, strict=True) if kept], values[:, stays]
-    rare = {}
-    for name in (name for name, role in roles.items() if role == "category"):
-        counts = pd.Series(holdout.numbered(len(clean))).groupby(clean[name].to_numpy())
-        is_rare = counts.nunique() == 1
-        # Good and Turing: values seen once tell how often the next will be new. Those seen twice
-        # keep a chance lack of them from meaning never.
-        rare[name] = float(counts.size()[is_rare].sum() + np.sum(counts.nunique() == 2) / 2)
-    ranges = _ranges(names, values, holdout)
+    units = pd.Series(holdout.numbered(len(clean)) if not holdout.is_ordered else range(len(clean)))
+    rare = {
+        name: _rare_rows(clean[name], units) for name, role in roles.items() if role == "category"
+    }
+    if any(rare.values()):  # In a table with rare values, a column may lack them by chance.
+        rare = {name: count + 0.5 for name, count in rare.items()}
+    ranges = ranges_of(names, values, units.nunique())
     return TrainingProfile(len(clean), {n: int(count) for n, count in blanks.items()}, rare, ranges)
 
 
-def _ranges(names: list[str], values: Array, holdout: Holdout) -> Ranges:
-    origins, units = scale_of(values)
-    tails = np.empty((2, len(names)))
-    for k, column in enumerate(np.arcsinh((values - origins) / units).T):
-        distinct = np.unique(column[~np.isnan(column)])
-        for side, outer in enumerate(
-            (distinct[: _TAIL_VALUES + 1], distinct[::-1][: _TAIL_VALUES + 1])
-        ):
-            tails[side, k] = np.abs(outer[:-1] - outer[-1]).mean() if len(outer) > 1 else 1.0
-    counts = np.sum(~np.isnan(values), axis=0)
-    if holdout.units is not None and not holdout.is_ordered:  # A group's rows may be all alike.
-        counts = np.minimum(counts, len(np.unique(holdout.units)))
-    ends = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
-    return Ranges(names, counts, ends, origins, units, tails)
+def _rare_rows(values: pd.Series, units: pd.Series) -> float:
+    """Count the rows whose value no other unit has, which by Good and Turing foretell new ones.
+
+    A value of two units counts as half a row.
+    """
+    found = units.groupby(values.to_numpy()).agg(["size", "nunique"])
+    return float(found["size"][found["nunique"] == 1].sum() + np.sum(found["nunique"] == 2) / 2)
+
+
+def _follows_time(values: Array, periods: Array) -> Array:
+    ranks, times = (rankdata(v, axis=0, nan_policy="omit") for v in (values, periods))
+    ranks, times = np.nan_to_num(ranks - np.nanmean(ranks, axis=0)), times - times.mean()
+    return np.abs(times @ ranks) > _TREND * np.linalg.norm(times) * np.linalg.norm(ranks, axis=0)
