@@ -15,7 +15,12 @@ from deepkernels.runtime.errors import InputError
 def evaluate(
     *,
     model_file: options.Model,
-    data: Annotated[Path, Argument(metavar="DATA", help="Labelled data, laid out as for `fit`.")],
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA", help="Labelled data, laid out as for `fit`; - for standard input."
+        ),
+    ],
     target: options.Target = None,
     scoring: options.Scoring = None,
     groups: Annotated[

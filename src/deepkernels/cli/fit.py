@@ -20,7 +20,7 @@ def fit(
         Path,
         Argument(
             metavar="DATA",
-            help="A table, a folder with a subfolder for each class, "
+            help="A table (- for standard input), a folder with a subfolder for each class, "
             "or a table of image paths and labels.",
         ),
     ],
@@ -28,6 +28,7 @@ def fit(
     target: options.Target = None,
     task: options.Task = None,
     drop: options.Drop = None,
+    role: options.Role = None,
     missing: options.Missing = None,
     keep_case: options.KeepCase = False,
     balanced: Annotated[
@@ -71,7 +72,15 @@ def fit(
         if table is not None and not lists_images(table.cells, bool(for_images)):
             _refuse(for_images, "a table")
             training = inputs.training_table(
-                table, target, task, drop, missing, keep_case, groups=groups, order_by=order_by
+                table,
+                target,
+                task,
+                drop,
+                missing,
+                keep_case,
+                groups=groups,
+                order_by=order_by,
+                role_flags=role,
             )
             samples: Any = training.X
             model, lines = table_models.fit(
@@ -80,7 +89,14 @@ def fit(
         else:
             _refuse(
                 for_tables
-                | given(task=task, drop=drop, missing=missing, groups=groups, order_by=order_by),
+                | given(
+                    task=task,
+                    drop=drop,
+                    role=role,
+                    missing=missing,
+                    groups=groups,
+                    order_by=order_by,
+                ),
                 "images",
             )
             labelled = image_models.labelled_images(data, table, target)

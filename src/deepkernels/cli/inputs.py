@@ -14,7 +14,8 @@ from deepkernels.storage.models import load
 from deepkernels.table_io.cells import Format, category_key
 from deepkernels.table_io.reader import RawTable, ReadOptions, named_by_position, read_raw
 from deepkernels.tables.estimators import NTKClassifier, NTKRegressor
-from deepkernels.tables.files import Source, find_column, read_target
+from deepkernels.tables.files import Source, find_column, read_roles, read_target
+from deepkernels.tables.roles import formats_for
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,11 @@ class Training:
     y: pd.Series
     task: str
     source: Source
-    groups: pd.Series | None = None
-    order_by: pd.Series | None = None
+    groups: pd.Series | None
+    order_by: pd.Series | None
+    roles: dict[str, str]
+    weights: pd.Series | None
+    encoding: str
 
 
 def read_data(path: Path, options: ReadOptions, target: str | None) -> RawTable | None:
@@ -43,6 +47,7 @@ def training_table(
     *,
     groups: str | None = None,
     order_by: str | None = None,
+    role_flags: list[str] | None = None,
 ) -> Training:
     """Return the rows that have a target. The column of groups is no feature: new rows lack it."""
     columns = list(table.cells.columns)
@@ -53,12 +58,16 @@ def training_table(
     if len(left_out) == len(columns):
         raise InputError("There is no column besides the target. Is --separator needed?")
     y, task, form = read_target(table, name, task, missing or (), keep_case=keep_case)
-    X = table.typed({}, [column for column in columns if column not in left_out]).loc[y.index]
+    features = [column for column in columns if column not in left_out]
+    roles = {n: role for n, role in read_roles(table, role_flags or []).items() if n in features}
+    X = table.typed(formats_for(roles), features).loc[y.index]
     for flag, column in ("--groups", groups), ("--order-by", order_by):
         if column is not None and find_column(table, column) == name:
             raise InputError(f"{flag} names the target, {name!r}. Choose another column.")
     held_out_by = read_groups(table, groups, y.index), read_times(table, order_by, y.index)
-    return Training(X, y, task, Source(columns, name, form), *held_out_by)
+    weights = None if table.weights is None else table.weights.loc[y.index]
+    source = Source(columns, name, form)
+    return Training(X, y, task, source, *held_out_by, roles, weights, table.encoding)
 
 
 def read_groups(table: RawTable, column: str | None, rows: pd.Index) -> pd.Series | None:
@@ -125,7 +134,7 @@ def table_for(model: Any, path: Path, options: ReadOptions) -> tuple[RawTable, p
     if path.is_dir():
         raise InputError(f"{path} is a folder, but the model was fitted on a table.")
     formats = model.encoder_.formats()
-    table, layouts = read_raw(path, options, formats), [list(formats)]
+    table, layouts = read_raw(path, options, formats, keep_blank_rows=True), [list(formats)]
     if (source := getattr(model, "source_", None)) is not None:
         layouts += [source.columns, [name for name in source.columns if name != source.target]]
     with about(path):

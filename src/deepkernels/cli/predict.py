@@ -18,7 +18,8 @@ def predict(
         Path,
         Argument(
             metavar="DATA",
-            help="A table; or an image, a folder of images, or a table of image paths.",
+            help="A table (- for standard input); or an image, a folder of images, "
+            "or a table of image paths.",
         ),
     ],
     output: options.CsvOutput = None,

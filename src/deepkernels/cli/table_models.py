@@ -23,15 +23,24 @@ def fit(training: Training, arguments: dict[str, Any]) -> tuple[Any, dict[str, s
     classify = training.task == CLASSIFICATION
     if not classify and ("class_weight" in arguments or arguments.get("search") == "paper"):
         raise InputError("--balanced and --search paper are for classification; see --task.")
-    model: Any = (NTKClassifier if classify else NTKRegressor)(**arguments)
-    model.fit(training.X, training.y, groups=training.groups, order_by=training.order_by)
+    model: Any = (NTKClassifier if classify else NTKRegressor)(
+        **arguments, roles=training.roles or None
+    )
+    model.fit(
+        training.X, training.y, training.weights, groups=training.groups, order_by=training.order_by
+    )
     model.source_, model.sample_names_ = training.source, training.y.index.to_numpy()
     roles = model.column_roles_
     by_role = {role: [name for name in roles if roles[name] == role] for role in roles.values()}
     weights = sorted(model.members_.items(), key=lambda member: -member[1])
     classes = f" into {counted(len(model.classes_), 'class')}" if classify else ""
+    read = f"{counted(len(training.y), 'row')} of {counted(len(roles), 'column')}"
+    if training.encoding:
+        read += f", as {training.encoding} text (--encoding overrides this)"
+    if training.weights is not None:
+        read += ", with the rows' weights"
     return model, {
-        "Read": f"{counted(len(training.y), 'row')} of {counted(len(roles), 'column')}",
+        "Read": read,
         "Task": f"{training.task} of {training.source.target!r}{classes} (--task overrides this)",
         "Used": ", ".join(
             f"{len(names)} {role}" for role, names in by_role.items() if role not in IGNORED
