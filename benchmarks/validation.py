@@ -103,7 +103,9 @@ def small_coverage(search, count, seed):
 def small(options, record):
     rows, seeds = [], range(3 if options.quick else 100)
     for count in 10, 20, 40:
-        found = [record.get(f"{count} {s}", small_coverage, options.search, count, s) for s in seeds]
+        found = [
+            record.get(f"{count} {s}", small_coverage, options.search, count, s) for s in seeds
+        ]
         rows.append([count, f"{np.mean(found):.1%}", f"{np.std(found) / len(found) ** 0.5:.1%}"])
     harness.show("90% intervals from few rows", ["Rows", "Covered", "Standard error"], rows)
 
@@ -143,14 +145,18 @@ def shift_rates(path, size):
     numbers = [n for n, role in model.column_roles_.items() if role == "number"]
     numbers = [name for name in numbers if table[name].nunique() > 20]
     for rows in size:
-        batches = [table[count:].sample(min(rows, len(table) - count), random_state=s) for s in range(25)]
+        batches = [
+            table[count:].sample(min(rows, len(table) - count), random_state=s) for s in range(25)
+        ]
         ordinary.append(np.mean([warns(model, batch) for batch in batches]))
         converted = [
             batch.assign(**{name: batch[name] * factor})
             for batch, name in zip(batches[:4], rng.permutation(numbers), strict=False)
             for factor in (10.76, 1 / 10.76)
         ]
-        changed.append(np.mean([warns(model, batch) for batch in converted]) if converted else np.nan)
+        changed.append(
+            np.mean([warns(model, batch) for batch in converted]) if converted else np.nan
+        )
     return [ordinary, changed]
 
 

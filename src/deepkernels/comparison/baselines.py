@@ -61,7 +61,9 @@ def features(encoder: Encoder, table: pd.DataFrame, rows: Array, train: Array) -
     layout = encoder.layout()
     numbers = np.where(layout.is_text, 0.0, rows)
     without_text = replace(layout, is_text=np.zeros_like(layout.is_text))
-    parts = [fit_view("plain", numbers[train], without_text, unit=False)(numbers)[:, ~layout.is_text]]
+    parts = [
+        fit_view("plain", numbers[train], without_text, unit=False)(numbers)[:, ~layout.is_text]
+    ]
     if names := [column.name for column in encoder.used if column.role == "text"]:
         texts, words = encoder.clean(table, "compare"), HashingVectorizer(n_features=_WORD_BUCKETS)
         parts += [words.transform(texts[name].fillna("")).toarray() for name in names]

@@ -61,7 +61,8 @@ def learn_errors(
         scales[rows, output] *= held_out
     ratios = errors / scales[rows][row_of]
     count = effective_count(np.abs(ratios).mean(axis=1), record.units, len(rows))
-    found = HeldOutErrors(ratios * (1 + choices / len(rows)), weights, len(rows), count)
+    optimism = 1 + choices / len(rows) + (choices / len(rows)) ** 2
+    found = HeldOutErrors(ratios * optimism, weights, len(rows), count)
     return ErrorScale(floors, levels), found, scales[record.rows]
 
 

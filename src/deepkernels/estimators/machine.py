@@ -51,7 +51,7 @@ class PredictiveDeviation:
     intercept_variance: float = INTERCEPT_VARIANCE
 
     @cached_property
-    def _posterior(self) -> Posterior:
+    def posterior(self) -> Posterior:
         # Built on first use: it is n x n, too large to keep in every model file.
         gram = self.kernel(self.samples)
         try:
@@ -63,7 +63,7 @@ class PredictiveDeviation:
 
     def deviations(self, X: Array) -> Array:
         variances = [
-            self._posterior.variances(self.kernel(X[part], self.samples), self.kernel.diag(X[part]))
+            self.posterior.variances(self.kernel(X[part], self.samples), self.kernel.diag(X[part]))
             for part in blocks(len(X), _block_size(len(self.samples)))
         ]
         return np.sqrt(np.concatenate(variances))

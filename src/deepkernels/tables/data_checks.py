@@ -19,14 +19,24 @@ _LEAKING_SHARE = 0.995
 _LIKE_A_CODE = re.compile(r"-[1-9]0*|-?9{2,}[89]?(\.9+)?|-9")
 
 
-def warn_of_gap_codes(columns: dict[str, Array]) -> None:
+def warn_of_faults(encoder: Encoder, clean: pd.DataFrame, problem: Problem) -> None:
+    if not encoder.used:
+        warn("No column is of use: all are constant, identifiers or ignored.")
+    numbers = {c.name: clean[c.name].to_numpy() for c in encoder.used if c.role == "number"}
+    if problem.task == "values":
+        numbers["the target"] = problem.targets[:, 0]
+    _warn_of_missing_codes(numbers)
+    _warn_of_leaks(encoder, clean, problem)
+
+
+def _warn_of_missing_codes(columns: dict[str, Array]) -> None:
     """Warn of a round value that recurs far outside the rest of its column."""
     found: dict[str, list[str]] = {}
     for name, values in columns.items():
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > 5 else ():
-            code, gap = distinct[end], abs(distinct[end] - rest[end])
-            is_apart = gap > np.ptp(rest) / 2 or (code < 0 <= rest[0] and len(rest) > 20)
+            code, distance = distinct[end], abs(distinct[end] - rest[end])
+            is_apart = distance > np.ptp(rest) / 2 or (code < 0 <= rest[0] and len(rest) > 20)
             if counts[end] > 2 and is_apart and _LIKE_A_CODE.fullmatch(as_text(code)):
                 found.setdefault(as_text(code), []).append(name)
     for text, names in found.items():
@@ -36,7 +46,7 @@ def warn_of_gap_codes(columns: dict[str, Array]) -> None:
         )
 
 
-def warn_of_leaks(encoder: Encoder, clean: pd.DataFrame, problem: Problem) -> None:
+def _warn_of_leaks(encoder: Encoder, clean: pd.DataFrame, problem: Problem) -> None:
     """Warn of a column, or an exact sum of columns, that all but determines the target."""
     if len(clean) < _LEAST_ROWS or problem.task == "labels":
         return

@@ -1,35 +1,23 @@
 """`NTKClassifier` and `NTKRegressor`: self-tuning models for raw tables."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
-
 from deepkernels.estimators import machine
-from deepkernels.estimators.base import Scorer
 from deepkernels.estimators.classifier import ScoringClassifier
 from deepkernels.estimators.machine import Machine
 from deepkernels.estimators.regressor import IntervalRegressor
-from deepkernels.estimators.targets import sample_weights, weigh_classes
-from deepkernels.runtime.arrays import Array, as_numbers
-from deepkernels.runtime.errors import InputError, check_choice, check_number, warn
+from deepkernels.estimators.targets import weigh_classes
+from deepkernels.runtime.arrays import Array
+from deepkernels.runtime.errors import InputError, check_choice
 from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import showing
 from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
-from deepkernels.tables import data_checks, ensemble, importances, paper, scoring
-from deepkernels.tables.dependence import warn_of_dependence
-from deepkernels.tables.encoding import as_frame, fit_encoder
-from deepkernels.tables.novelty import novelties
-from deepkernels.tables.search import Search, train
+from deepkernels.tables import paper, scoring
+from deepkernels.tables.base import TableEstimator
 from deepkernels.tables.views import View, fit_view
-
-_ROWS_KEPT_OF_A_LARGE_TABLE = 2000
 
 
 @dataclass(frozen=True)
@@ -48,134 +36,40 @@ class PaperModel:
         return self.machine.kernel(self.view(rows), self.view(self.rows))
 
 
-class _TableEstimator(Scorer):
-    scoring: str | None
-    search: str
-    time_limit: float | None
-    trees: bool
-    missing_values: Sequence[float] | None
-    model_: ensemble.Ensemble | PaperModel
-
-    def _encode_training(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, order_by: Any
-    ) -> tuple[Array, Problem, Array]:
-        """Learn the columns, and return the rows that have any weight, their problem and places."""
-        if self.time_limit is not None:
-            check_number("time_limit", self.time_limit, strict=True)
-        check_choice("trees", self.trees, (True, False))
-        frame, is_named = as_frame(X)
-        problem = self._problem(y, sample_weights(sample_weight, len(frame)), groups, order_by)
-        used = np.flatnonzero(problem.weights)
-        frame, problem = frame.iloc[used], problem.subset(used)
-        given = np.ravel(np.asarray([] if self.missing_values is None else self.missing_values))
-        codes = tuple(map(float, as_numbers(given, "missing_values"))) if given.size else ()
-        self.encoder_, clean = fit_encoder(frame, is_named, codes)
-        self.n_features_in_ = frame.shape[1]
-        if is_named:
-            self.feature_names_in_ = np.array(frame.columns, dtype=object)
-        self.column_roles_ = {column.name: column.role for column in self.encoder_.columns}
-        if not self.encoder_.used:
-            warn("No column is of use: all are constant, identifiers or free text.")
-        numbers = {
-            n: clean[n].to_numpy() for n, role in self.column_roles_.items() if role == "number"
-        }
-        if problem.task == "values":
-            numbers["the target"] = problem.targets[:, 0]
-        data_checks.warn_of_gap_codes(numbers)
-        data_checks.warn_of_leaks(self.encoder_, clean, problem)
-        rows = self.encoder_.encode(clean)
-        warn_of_dependence(clean, self.column_roles_, rows, self.encoder_.layout(), problem)
-        return rows, problem, used
-
-    @abstractmethod
-    def _fit_encoded(self, rows: Array, problem: Problem, positions: Array | None) -> None: ...
-
-    def training_rows(self) -> tuple[Array, Array]:
-        """Return entries of `held_out_` with their encoded rows: all, or some of a large table."""
-        record, rows = self.held_out_record(), getattr(self, "first_rows_", self.model_.rows)
-        entries = np.flatnonzero(record.rows < len(rows))
-        return entries, rows[record.rows[entries]]
-
-    def refitted(self, rows: Array, problem: Problem) -> Self:
-        """Return a model with the same arguments and columns, fitted on some encoded rows."""
-        model = copy(self)
-        vars(model).pop("first_rows_", None)
-        model._fit_encoded(rows, problem, None)
-        return model
-
-    def _train(self, rows: Array, problem: Problem, merged: Merged) -> ensemble.Trained:
-        search = Search(self.search, self.scoring, self.time_limit, self.trees)
-        trained = train(rows, self.encoder_.layout(), problem, merged, search)
-        if trained.solver == "nystrom":  # The model keeps only landmarks, which are not typical.
-            self.first_rows_ = rows[merged.first[:_ROWS_KEPT_OF_A_LARGE_TABLE]]
-        self.model_, self.solver_ = trained.ensemble, trained.solver
-        names = (member.name for member in getattr(trained.ensemble, "members", ()))
-        self.members_ = getattr(trained.ensemble, "shares", None) or dict(  # ALIAS
-            zip(names, trained.ensemble.weights.tolist(), strict=True)
-        )
-        return trained
-
-    def _read(self, X: Any) -> Array:
-        return self.encoder_.transform(X, type(self).__name__)
-
-    def _scores(self, samples: Array) -> Array:
-        return self.model_.scores(samples)
-
-    def novelty(self, X: Any) -> Array:
-        """Return, for each row, the share of training rows that are less unusual than it is.
-
-        A row is unusual if it lies far from its five nearest training rows. For rows drawn like
-        those, the scores spread evenly from 0 to 1, so one in a hundred passes 0.99.
-        """
-        return self.novelty_of(self.encode(X))
-
-    def novelty_of(self, samples: Array) -> Array:
-        """Return the `novelty` of encoded rows."""
-        record = self.held_out_record("A novelty score")
-        entries, rows = self.training_rows()
-        are_grouped = record.holdout.units is not None and not record.holdout.is_ordered
-        units = record.holdout.numbered(len(record.rows)) if are_grouped else record.rows
-        return novelties(samples, rows, units[entries], self.encoder_.layout())
-
-    @cached_property
-    def feature_importances_(self) -> Array:
-        """Each column's share of the held-out loss that shuffling the columns adds.
-
-        The first use takes about as long as `fit`. The shares sum to one, unless no column helps.
-        """
-        check_is_fitted(self, "held_out_score_")
-        return importances.feature_importances(self)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-
-class NTKClassifier(_TableEstimator, ScoringClassifier):
+class NTKClassifier(TableEstimator, ScoringClassifier):
     """A classifier for raw tables that needs no preparation and no tuning.
 
-    It takes a pandas or polars frame or an array, with numbers, text, booleans, dates and gaps. It
-    averages ridge models on several tangent kernels, some with a metric learned from the task, by
-    weights from held-out predictions. Nothing in it is random.
+    It takes a pandas or polars frame or an array, with numbers, categories, text, dates and missing
+    values. It averages several models, mostly on tangent kernels, by weights from held-out
+    predictions. The same data gives the same model. `predict` warns when new rows are unlike the
+    training rows.
 
     Args:
-        scoring: What the weights are tuned for: None (squared error), `"accuracy"`,
-            `"balanced_accuracy"` (which implies balanced classes), `"neg_log_loss"` or `"roc_auc"`.
+        scoring: What the weights are tuned for: None, `"accuracy"`, `"neg_log_loss"`, `"roc_auc"`,
+            `"average_precision"`, or `"balanced_accuracy"` or `"recall"`, which imply balanced
+            classes.
         class_weight: None, `"balanced"`, or a dict from class to weight. Probabilities then refer
-            to the reweighted classes.
-        search: `"ensemble"`, or `"paper"` for the grid of 105 SVMs of Arora et al., chosen by
-            accuracy on half of the rows.
-        missing_values: Numbers that stand for a gap, such as `[-200]`.
+            to the reweighted classes. To keep them true, give `predict` a threshold or costs.
+        search: `"ensemble"`; `"fast"` for the quick tangent kernels alone; or `"paper"` for the
+            grid of 105 SVMs of Arora et al., chosen by accuracy on half of the rows.
+        time_limit: About how many seconds to spend. Members are tried in order of expected gain
+            until they are spent, so the result can vary between runs. With None, the effort
+            depends on the table's size alone.
+        trees: Whether trees may join the kernels.
+        roles: For some columns, a role in place of the guess: `"number"`, `"category"`, `"text"`,
+            `"date"`, `"time"` or `"ignore"`. An array's columns go by position.
+        missing_values: Numbers that stand for a missing value, such as `[-200]`.
         progress: Show progress and notes on standard error.
 
     Attributes:
         classes_: The classes, in the order of `predict_proba`'s columns.
-        column_roles_: Each column's role: number, category, date or time; or, if it is ignored,
-            constant, identifier or free text.
-        members_: The weight of each kernel in the average.
+        column_roles_: Each column's role: number, category, text, date or time; or, if it is not
+            used, constant, identifier or ignore.
+        members_: The weight of each member in the average.
         held_out_score_: The accuracy of held-out predictions. They also set the weights, so on a
             few dozen rows it is a little high.
+        held_out_: Those predictions, with the score's `baseline` and `standard_error`, and a
+            `summary()` of other scores.
         solver_: `"ridge"`, `"svm"`, or `"nystrom"` past the memory budget.
 
     Examples:
@@ -212,7 +106,18 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
     ) -> Self:
-        """Fit on a table (n, columns) and classes (n,), or a 0/1 matrix of labels (n, labels)."""
+        """Fit on a table (n, columns) and classes (n,), or a 0/1 matrix of labels (n, labels).
+
+        Args:
+            X: The table.
+            y: The target.
+            sample_weight: A weight for each row.
+            groups: A value for each row, such as its patient; or the name of a column of X, which
+                is then no feature. Rows with one value are held out together, so every choice and
+                score is for new groups.
+            order_by: A date or number for each row, or the name of a column of X. Later rows are
+                predicted from earlier ones, so every choice and score is for a forecast.
+        """
         check_choice("scoring", self.scoring, (None, *scoring.FOR_CLASSES))
         check_choice("search", self.search, ("ensemble", "fast", "paper"))
         if self.search == "paper" and self.scoring not in (None, "accuracy", "balanced_accuracy"):
@@ -258,22 +163,30 @@ class NTKClassifier(_TableEstimator, ScoringClassifier):
         return tags
 
 
-class NTKRegressor(_TableEstimator, IntervalRegressor):
+class NTKRegressor(TableEstimator, IntervalRegressor):
     """A regressor for raw tables that needs no preparation and no tuning.
 
-    It reads tables and averages kernels as `NTKClassifier` does, for one output or several, and
-    gives standard deviations and conformal intervals.
+    It reads tables and averages models as `NTKClassifier` does, for one output or several, and
+    gives standard deviations, conformal intervals and quantiles.
 
     Args:
-        scoring: What the weights are tuned for: None or `"r2"` (squared error), or
-            `"neg_mean_absolute_error"`.
-        missing_values: Numbers that stand for a gap in X, such as `[-200]`.
+        scoring: What the weights are tuned for: None, `"r2"` or `"neg_root_mean_squared_error"`
+            (all squared error), or `"neg_mean_absolute_error"`.
+        search: `"ensemble"`, or `"fast"` for the quick tangent kernels alone.
+        time_limit: As for `NTKClassifier`.
+        trees: Whether trees may join the kernels.
+        roles: As for `NTKClassifier`.
+        missing_values: Numbers that stand for a missing value in X, such as `[-200]`.
+        target_range: The limits of predictions and intervals, such as `(0, None)`, or None.
+            `"auto"` keeps counts and amounts from being negative, shares from passing 1, and
+            percentages from passing 100.
         progress: Show progress and notes on standard error.
 
     Attributes:
         column_roles_: Each column's role, as for `NTKClassifier`.
-        members_: The weight of each kernel in the average.
+        members_: The weight of each member in the average.
         held_out_score_: The R^2 of held-out predictions.
+        held_out_: Those predictions, as for `NTKClassifier`.
         solver_: `"ridge"`, or `"nystrom"` past the memory budget.
 
     Examples:
@@ -312,7 +225,10 @@ class NTKRegressor(_TableEstimator, IntervalRegressor):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, order_by: Any = None
     ) -> Self:
-        """Fit on a table (n, columns) and targets (n,) or (n, outputs)."""
+        """Fit on a table (n, columns) and targets (n,) or (n, outputs).
+
+        The other arguments are those of `NTKClassifier.fit`.
+        """
         check_choice("scoring", self.scoring, (None, *scoring.FOR_VALUES))
         check_choice("search", self.search, ("ensemble", "fast"))
         rows, problem, used = self._encode_training(X, y, sample_weight, groups, order_by)

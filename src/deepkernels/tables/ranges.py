@@ -53,7 +53,9 @@ class Ranges:
             beyond = -np.sort(-np.nan_to_num(beyond), axis=0)
             further = (1 + np.maximum(beyond, 0) / (_TAIL_VALUES * tail)) ** -_TAIL_VALUES
             expected = len(values) * further / (self.counts + 1)
-            counts = (beyond > 0) & ((ranks >= _LEAST_SHARE_OUTSIDE * len(values)) | (further < _GROSS))
+            counts = (beyond > 0) & (
+                (ranks >= _LEAST_SHARE_OUTSIDE * len(values)) | (further < _GROSS)
+            )
             # The number of such values is geometric, since the mass beyond the end is uncertain.
             chances = np.where(counts, (expected / (1 + expected)) ** ranks, 1)
             best = np.minimum(best, chances.min(axis=0))
@@ -66,7 +68,9 @@ class Ranges:
         """
         sizes, (low, middle, high), found = np.abs(values), self.sizes, {}
         present = np.sum(sizes > 0, axis=0)
-        outer = np.maximum(np.sum((sizes > 0) & (sizes < low), axis=0), np.sum(sizes > high, axis=0))
+        outer = np.maximum(
+            np.sum((sizes > 0) & (sizes < low), axis=0), np.sum(sizes > high, axis=0)
+        )
         for k in np.flatnonzero((present >= _LEAST_SIZES) & (outer > present / 2)):
             seen = sizes[sizes[:, k] > 0, k]
             factor, beyond = np.median(seen) / middle[k], _OUTER_SHARE * self.counts[k]

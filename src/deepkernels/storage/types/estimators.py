@@ -12,7 +12,7 @@ _COLUMNS = "feature_names_in_ n_features_in_"
 _KERNEL = f"{_COLUMNS} C_ alpha_ kernel_ machine_ solver_"
 _TABLE = (
     f"{_COLUMNS} column_roles_ encoder_ feature_importances_ first_rows_ members_ model_ "
-    "sample_names_ solver_ source_"
+    "profile_ sample_names_ solver_ source_"
 )
 
 
@@ -25,6 +25,11 @@ def _with_constant_noise(regressor: Node) -> Node:
         error_scale_=Node("error_scale", {"floors": zeros, "levels": []}),
         range_=Node("target_range", {"lower": zeros - np.inf, "upper": zeros + np.inf}),
     )
+
+
+def _without_profile(estimator: Node) -> Node:
+    """Version 1 did not describe the training rows, so new ones cannot be checked for shift."""
+    return estimator.with_fields(profile_=None) if "encoder_" in estimator.fields else estimator
 
 
 TYPES = {
@@ -50,11 +55,17 @@ TYPES = {
         fitted=f"{REGRESSOR} {_KERNEL} spread_",
         upgrades={2: _with_constant_noise},
     ),
+    "training_profile": Stored("tables.shift:TrainingProfile"),
+    "column_ranges": Stored("tables.ranges:Ranges"),
     "table_source": Stored("tables.files:Source"),
-    "ntk_classifier": Stored("tables.estimators:NTKClassifier", fitted=f"{CLASSIFIER} {_TABLE}"),
+    "ntk_classifier": Stored(
+        "tables.estimators:NTKClassifier",
+        fitted=f"{CLASSIFIER} {_TABLE}",
+        upgrades={2: _without_profile},
+    ),
     "ntk_regressor": Stored(
         "tables.estimators:NTKRegressor",
         fitted=f"{REGRESSOR} {_TABLE} spread_ spread_view_",
-        upgrades={2: _with_constant_noise},
+        upgrades={2: lambda node: _without_profile(_with_constant_noise(node))},
     ),
 }
