@@ -1,87 +1,121 @@
-"""The table estimators with no arguments, against a random forest and CatBoost.
+"""The table estimators with no arguments, against a random forest or another version of them.
 
 Classification uses the nested protocol on the UCI sets: `fit` sees one split's training rows and
-nothing else. Regression uses five shuffled folds. CatBoost (`pip install catboost`) is slow, so it
-classifies only the sets of up to 512 rows.
+nothing else. Regression uses shuffled folds of the UCI and PMLB regression sets. Times are CPU
+seconds for `fit`.
 """
+
+import sys
+import time
+import warnings
+from pathlib import Path
 
 import loaders
 import numpy as np
-from harness import Record, parser, show, timed
+from harness import Record, in_new_process, parser, show
+from scipy.stats import gmean
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
-SMALL = 512
 
+def fit(model, is_classifier, X, y):
+    import deepkernels as dk
 
-def make(model, classify):
-    if model == "ntk":
-        import deepkernels as dk
-
-        return dk.NTKClassifier() if classify else dk.NTKRegressor()
     if model == "forest":
-        forest = RandomForestClassifier if classify else RandomForestRegressor
-        return forest(200, n_jobs=-1, random_state=0)
-    import catboost
-
-    booster = catboost.CatBoostClassifier if classify else catboost.CatBoostRegressor
-    return booster(verbose=False, allow_writing_files=False)
-
-
-def classify(model, data):
-    scores = []
-    for train, test in data.splits:
-        fitted, seconds = timed(make(model, True).fit, data.X[train], data.y[train])
-        probabilities = fitted.predict_proba(data.X[test])
-        is_true = data.y[test, None] == fitted.classes_
-        accuracy = np.mean(np.ravel(fitted.predict(data.X[test])) == data.y[test])
-        # The floor keeps a class that the training rows lack from making the mean infinite.
-        loss = -np.log(np.maximum((probabilities * is_true).sum(1), 1e-6)).mean()
-        scores.append([100 * accuracy, loss, seconds])
-    return np.mean(scores, axis=0).tolist()
+        forest = RandomForestClassifier if is_classifier else RandomForestRegressor
+        estimator = forest(200, random_state=0)
+    else:
+        estimator = dk.NTKClassifier if is_classifier else dk.NTKRegressor
+        estimator = estimator(search="fast") if model == "fast" else estimator()
+    start = time.process_time()
+    return estimator.fit(X, y), time.process_time() - start
 
 
-def regress(model, X, y):
-    scores, covered = [], 0
-    for train, test in KFold(5, shuffle=True, random_state=0).split(X):
-        fitted, seconds = timed(make(model, False).fit, X[train], y[train])
-        scores.append([r2_score(y[test], fitted.predict(X[test])), seconds])
-        if model == "ntk":
-            low, high = fitted.predict_interval(X[test], coverage=0.9).T
-            covered += int(np.sum((low <= y[test]) & (y[test] <= high)))
-    return [*np.mean(scores, axis=0).tolist(), covered, len(y)]
+def classify(model, data, train, test):
+    """Return the accuracy, the log loss and the seconds."""
+    fitted, seconds = fit(model, True, data.X[train], data.y[train])
+    probabilities = fitted.predict_proba(data.X[test])
+    accuracy = np.mean(fitted.classes_[probabilities.argmax(axis=1)] == data.y[test])
+    is_true = data.y[test, None] == fitted.classes_
+    # The floor keeps a class that the training rows lack from making the mean infinite.
+    loss = -np.log(np.maximum((probabilities * is_true).sum(1), 1e-6)).mean()
+    return [100 * accuracy, loss, seconds]
+
+
+def regress(model, X, y, train, test):
+    """Return the mean squared error, the share that 90% intervals cover, and the seconds."""
+    (fitted, seconds), covered = fit(model, False, X[train], y[train]), np.nan
+    if model != "forest":
+        low, high = fitted.predict_interval(X[test], coverage=0.9).T
+        covered = np.mean((low <= y[test]) & (y[test] <= high))
+    return [np.mean((fitted.predict(X[test]) - y[test]) ** 2), 100 * covered, seconds]
+
+
+def classification_scores(options, model):
+    record, sets = Record(options, f"uci-nested-{model}"), loaders.uci(options.data)
+    return {
+        data.name: [
+            record.get(f"{data.name}-{number}", classify, model, data, *split)
+            for number, split in enumerate(data.splits[: options.splits])
+        ]
+        for data in sets[: 3 if options.quick else None]
+    }
+
+
+def regression_scores(options, model):
+    record = Record(options, f"regression-{options.folds}-folds-{model}")
+    sets = {**loaders.regression(options.data), **loaders.pmlb(options.data)}
+    folds = KFold(options.folds, shuffle=True, random_state=0)
+    return {
+        name: [
+            record.get(f"{name}-{number}", regress, model, X, y, *split)
+            for number, split in enumerate(folds.split(X))
+        ]
+        for name, (X, y) in list(sets.items())[-1 if options.quick else 0 :]
+    }
+
+
+def measure(scores, options, model):
+    """Return each set's mean scores."""
+    if model == "baseline":
+        sys.path.insert(0, str(options.baseline))
+    warnings.simplefilter("ignore")
+    return {name: np.mean(found, axis=0) for name, found in scores(options, model).items()}
 
 
 def classification_table(options):
-    sets = loaders.uci(options.data)[: 3 if options.quick else None]
-    small = [data for data in sets if len(data.y) <= SMALL]
     rows = []
     for model in options.models:
-        record = Record(options, f"classification-{model}")
-        for chosen in [small] if model == "catboost" else [small, sets]:
-            scores = np.array([record.get(data.name, classify, model, data) for data in chosen])
-            accuracy, loss, seconds = scores.mean(axis=0)
-            rows.append([model, len(chosen), f"{accuracy:.2f}", f"{loss:.3f}", f"{seconds:.2f}"])
+        found, _ = in_new_process(measure, classification_scores, options, model)
+        accuracy, loss, seconds = np.mean(list(found.values()), axis=0)
+        rows.append([model, len(found), f"{accuracy:.2f}", f"{loss:.3f}", f"{seconds:.2f}"])
     show("Nested protocol", ["model", "sets", "accuracy", "log loss", "seconds a fit"], rows)
 
 
 def regression_table(options):
-    sets = list(loaders.regression(options.data).items())[-1 if options.quick else 0 :]
-    rows = []
-    for model in options.models:
-        record = Record(options, f"regression-{model}")
-        scores = np.array([record.get(name, regress, model, *table) for name, table in sets])
-        r2, seconds, covered, count = scores.mean(axis=0)
-        coverage = f"{100 * covered / count:.1f}" if model == "ntk" else ""
-        rows.append([model, len(sets), f"{r2:.4f}", coverage, f"{seconds:.2f}"])
-    show("Regression", ["model", "sets", "R^2", "90% intervals cover", "seconds a fit"], rows)
+    found = {m: in_new_process(measure, regression_scores, options, m)[0] for m in options.models}
+    names, rows = list(found[options.models[-1]]), []
+    scores = {model: np.array(list(sets.values())) for model, sets in found.items()}
+    for model, own in scores.items():
+        ratios = np.sqrt(own[:, 0] / scores[options.models[-1]][:, 0])
+        ends = [f"{ratios[i]:.3f} ({names[i]})" for i in (ratios.argmin(), ratios.argmax())]
+        _, covered, seconds = own.mean(axis=0)
+        rows.append([model, f"{gmean(ratios):.3f}", *ends, f"{covered:.1f}", f"{seconds:.2f}"])
+    header = ["model", "geometric mean", "least", "most", "90% intervals cover", "seconds a fit"]
+    show(f"RMSE on {len(names)} sets, over that of {options.models[-1]}", header, rows)
 
 
 if __name__ == "__main__":
+    parts = {"regression": regression_table, "classification": classification_table}
     arguments = parser(__doc__)
-    models = ["ntk", "forest", "catboost"]
-    arguments.add_argument("--models", nargs="+", choices=models, default=models)
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments.add_argument(
+        "--models", nargs="*", choices=["default", "fast", "forest"], default=["default", "forest"]
+    )
+    arguments.add_argument("--baseline", type=Path, help="the src folder of another version")
+    arguments.add_argument("--splits", type=int, default=4, help="how many of UCI's four to use")
+    arguments.add_argument("--folds", type=int, default=5, help="for regression")
     options = arguments.parse_args()
-    regression_table(options)
-    classification_table(options)
+    options.models += ["baseline"] * bool(options.baseline)
+    for name in options.parts:
+        parts[name](options)
