@@ -16,7 +16,7 @@ from deepkernels.runtime.arrays import Array, as_numbers
 from deepkernels.runtime.errors import InputError, check_choice, check_number, listed
 from deepkernels.solvers.merging import Merged
 from deepkernels.solvers.problem import Problem
-from deepkernels.table_io.columns import read_columns
+from deepkernels.table_io.frames import read_columns
 from deepkernels.table_io.reader import match_names
 from deepkernels.tables import data_checks, importances
 from deepkernels.tables.dependence import warn_of_dependence
