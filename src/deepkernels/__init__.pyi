@@ -16,6 +16,7 @@ from .comparison.validation import compare as compare
 from .estimators.kernel import KernelClassifier as KernelClassifier
 from .estimators.kernel import KernelRegressor as KernelRegressor
 from .images.classifier import ImageClassifier as ImageClassifier
+from .images.regressor import ImageRegressor as ImageRegressor
 from .inspection.auditing import audit as audit
 from .inspection.explanation import explain as explain
 from .inspection.report import write_report as write_report

@@ -1,6 +1,7 @@
 """A backbone's features on disk, keyed by the image's content and the backbone's weights."""
 
 import hashlib
+import io
 import os
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, warn
 from deepkernels.runtime.files import replacing
 
-_VERSION = "features-1"  # Changes whenever the same image and weights would give other features.
+_VERSION = "features-2"  # Changes whenever the same image and weights would give other features.
+_CHECKSUM_BYTES = 32
 
 
 def folder(digest: str, variant: str) -> Path:
@@ -33,16 +35,21 @@ def key(source: Source) -> str:
 
 
 def read(place: Path, name: str) -> Array | None:
+    """Return cached maps, or None if they are missing or damaged."""
     try:
-        return np.load(place / f"{name}.npy")
-    except (OSError, ValueError, EOFError):
+        content = (place / f"{name}.npy").read_bytes()
+    except OSError:
         return None
+    body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+    return np.load(io.BytesIO(body)) if hashlib.sha256(body).digest() == checksum else None
 
 
 def write(place: Path, name: str, maps: Array) -> None:
+    """Write maps in NumPy's format, followed by their checksum."""
+    np.save(body := io.BytesIO(), maps)
     try:
         place.mkdir(parents=True, exist_ok=True)
         with replacing(place / f"{name}.npy") as draft:
-            np.save(draft, maps)
+            draft.write_bytes(body.getvalue() + hashlib.sha256(body.getvalue()).digest())
     except (OSError, InputError):
         warn(f"Features cannot be cached in {place}. Set DEEPKERNELS_CACHE to a writable folder.")
