@@ -19,7 +19,7 @@ from sklearn.svm import SVC, LinearSVC
 import deepkernels as dk
 from deepkernels.estimators import machine
 from deepkernels.images import pretrained
-from deepkernels.images.backbone import Backbone
+from deepkernels.images.backbone import Request, load_backbone
 from deepkernels.solvers.problem import Problem
 
 RESNET, DINO = "microsoft/resnet-50", pretrained.RECOMMENDED
@@ -31,9 +31,7 @@ DEFAULT = dk.ImageClassifier()
 
 def maps(name, layer, grid):
     """Return the maps of the training images, then of the test images."""
-    (found,), failures = Backbone(name).maps(paths, [layer], 7 if name == RESNET else grid)
-    if failures:
-        raise SystemExit(next(iter(failures.values())))
+    (found,) = load_backbone(name).maps(paths, [layer], Request(7 if name == RESNET else grid))
     channels_first = torch.from_numpy(found).permute(0, 3, 1, 2)
     return torch.nn.functional.adaptive_avg_pool2d(channels_first, grid).permute(0, 2, 3, 1).numpy()
 

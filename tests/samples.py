@@ -1,5 +1,8 @@
 """Small made-up data that several tests share."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -43,6 +46,13 @@ def write_folder(folder, images, labels, names=("across", "down")):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
     return paths
+
+
+def narrow_image_networks():
+    """Return a context in which the image estimators' CKNs have few filters."""
+    from deepkernels.images.streams import DESIGNS
+
+    return mock.patch.dict(DESIGNS, {k: replace(v, filters=(16, 16)) for k, v in DESIGNS.items()})
 
 
 def tiny_backbone(folder, kind="resnet", seed=0):

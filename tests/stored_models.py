@@ -12,11 +12,10 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from samples import customers, stripes, tiny_backbone, write_folder
+from samples import customers, narrow_image_networks, stripes, tiny_backbone, write_folder
 
 import deepkernels as dk
 from deepkernels.cli import inputs, table_models
-from deepkernels.images import from_scratch
 from deepkernels.retrieval import descriptor
 from deepkernels.storage.migrations import FORMAT_VERSION
 from deepkernels.table_io.reader import ReadOptions
@@ -96,13 +95,14 @@ def fitted_models(folder):
         yield "images-index", dk.ImageIndex(n_words=4, n_components=8).fit(paths)
     supervised = resumable(folder / "training.checkpoint").fit(images, labels)
     yield "images-ckn-classifier", supervised.set_params(checkpoint=None)
-    with mock.patch.object(from_scratch, "_FILTERS", (4, 8)):
+    with narrow_image_networks():
+        yield "images-regressor", dk.ImageRegressor("ckn").fit(images, images.std(axis=(1, 2, 3)))
         for method in "exact", "ckn":
             yield (
                 f"images-{method}-default",
                 dk.ImageClassifier(method, mirror=True).fit(images, labels),
             )
-    with mock.patch("deepkernels.images.classifier.supervised_ckn", return_value=NETWORK):
+    with mock.patch("deepkernels.images.supervised.supervised_ckn", return_value=NETWORK):
         yield "images-supervised-default", dk.ImageClassifier("supervised").fit(images, labels)
     backbone = tiny_backbone(folder / "backbone")
     yield "images-backbone", dk.ImageClassifier(backbone=backbone, grid=2).fit(images, labels)

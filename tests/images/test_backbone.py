@@ -6,7 +6,7 @@ import pytest
 from samples import stripes, tiny_backbone, write_folder
 
 import deepkernels as dk
-from deepkernels.images.backbone import Backbone
+from deepkernels.images.backbone import Backbone, Request, load_backbone
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def resnet(tmp_path_factory):
 
 
 def test_zero_layers_are_linear_in_pooled_normalised_features(resnet):
-    (maps,), _ = Backbone(resnet).maps(stripes(6)[0], ["conv4"], 3)
+    (maps,) = load_backbone(resnet).maps(stripes(6)[0], ["conv4"], Request(3))
     pooled = maps.mean(axis=(1, 2))
     pooled /= np.linalg.norm(pooled, axis=1, keepdims=True)
     np.testing.assert_allclose(
@@ -24,8 +24,8 @@ def test_zero_layers_are_linear_in_pooled_normalised_features(resnet):
 
 
 def test_every_layer_has_its_map(resnet):
-    backbone = Backbone(resnet)
-    maps, _ = backbone.maps(stripes(2)[0], backbone.layers, 20)
+    backbone = load_backbone(resnet)
+    maps = backbone.maps(stripes(2)[0], backbone.layers, Request(20))
     assert [m.shape[1:] for m in maps] == [
         (20, 20, 8),
         (20, 20, 8),
@@ -55,17 +55,21 @@ def test_only_new_content_runs_the_backbone(resnet, tmp_path, monkeypatch):
         "_run",
         lambda self, batch, *rest: counts.append(len(batch)) or original(self, batch, *rest),
     )
-    dk.ImageClassifier(backbone=resnet).fit(paths[:6], labels[:6])
+    dk.ImageClassifier(backbone=resnet, layer="conv5").fit(paths[:6], labels[:6])
     paths[0] = paths[0].rename(tmp_path / "renamed.png")
-    model = dk.ImageClassifier(backbone=resnet).fit(paths, labels)
-    next((tmp_path / "cache").rglob("*.npy")).write_bytes(b"damaged")
+    model = dk.ImageClassifier(backbone=resnet, layer="conv5").fit(paths, labels)
+    damaged = next((tmp_path / "cache").rglob("*.npy"))
+    content = bytearray(damaged.read_bytes())
+    content[len(content) // 2] ^= 1
+    damaged.write_bytes(content)
+    model.predict(paths)
     model.predict(paths)
     assert counts == [6, 1, 1]
 
 
 def test_a_saved_model_names_its_weights(resnet, tmp_path):
     images, labels = stripes(6)
-    model = dk.ImageClassifier(backbone=resnet).fit(images, labels)
+    model = dk.ImageClassifier(backbone=resnet, layer="conv5").fit(images, labels)
     dk.save(model, tmp_path / "model")
     moved = dk.load(tmp_path / "model").set_params(
         backbone=shutil.copytree(resnet, tmp_path / "moved")
@@ -79,7 +83,7 @@ def test_without_a_network_the_error_says_how_to_use_a_folder(monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
     with pytest.raises(dk.InputError, match="give that folder as the backbone"):
         dk.ImageClassifier(backbone="some/model").fit(*stripes(4))
 
@@ -103,4 +107,4 @@ def test_the_real_resnet_50_tells_two_photographs_apart():
         crops[:4], [0, 1, 0, 1]
     )
     assert list(model.predict(crops[4:])) == [0, 1]
-    assert len(model.model_.identity.revision) == 40
+    assert len(model.model_.methods[0].identity.revision) == 40

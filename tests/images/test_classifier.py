@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
 from PIL import Image
-from samples import stripes, write_folder
+from samples import narrow_image_networks, stripes, write_folder
 
 import deepkernels as dk
 from deepkernels.image_io import sizing
-from deepkernels.images import from_scratch
+from deepkernels.images import supervised
 
 METHODS = pytest.mark.parametrize("method", ["exact", "ckn"])
 
 
 @pytest.fixture(autouse=True)
 def _narrow(monkeypatch):
-    monkeypatch.setattr(from_scratch, "_FILTERS", (16, 32))
-    monkeypatch.setattr(from_scratch, "SUPERVISED_EPOCHS", 1)
+    monkeypatch.setattr(supervised, "_EPOCHS", 1)
+    with narrow_image_networks():
+        yield
 
 
 @pytest.mark.parametrize("method", ["exact", "ckn", "supervised"])
@@ -111,7 +112,7 @@ def test_unreadable_files_are_skipped_by_fit_and_refused_by_predict(tmp_path):
 def test_says_what_it_chose_and_suggests_a_backbone(capsys):
     dk.ImageClassifier(progress=True).fit(*stripes(4, 128))
     notes = capsys.readouterr().err
-    assert "Method ckn, for 4 images at 32 x 32: roughly" in notes
+    assert "Method ckn, for 4 images at 128 x 128: roughly" in notes
     assert "--backbone" in notes
 
 

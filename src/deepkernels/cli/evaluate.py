@@ -9,7 +9,6 @@ from deepkernels.cli import options
 from deepkernels.cli.answer_flags import DecisionFlags
 from deepkernels.cli.console import show_rows
 from deepkernels.cli.reading import ReadingFlags
-from deepkernels.runtime.errors import InputError
 
 
 def evaluate(
@@ -28,8 +27,7 @@ def evaluate(
         Option(
             "--groups",
             metavar="COLUMN",
-            help="Tables: rows with one value here count as one piece of evidence "
-            "in the standard errors.",
+            help="Rows with one value here count as one piece of evidence in the standard errors.",
         ),
     ] = None,
     decision_flags: DecisionFlags,
@@ -45,18 +43,12 @@ def evaluate(
 
     model, takes_images = inputs.load_model(model_file, quiet, device, backbone)
     decision_flags.check(model)
-    if takes_images and groups is not None:
-        raise InputError("--groups is for tables.")
     reading = reading_flags.options()
     with about(data), showing(not quiet):
         if takes_images:
-            outcome = image_models.evaluate(model, data, reading, target)
+            outcome = image_models.evaluate(model, data, reading, target, groups)
         else:
             outcome = table_models.evaluate(model, data, reading, target, groups)
-    if isinstance(outcome, tuple) and isinstance(outcome[1], dict):  # ALIAS
-        show_rows([[f"{name}  {value:.4f}"] for name, value in outcome[1].items()])
-        return
-    outcome = outcome[1] if isinstance(outcome, tuple) else outcome  # ALIAS
     lines = [
         ("images" if takes_images else "rows", str(len(outcome.truth))),
         *scores.evaluation_lines(model, outcome, scoring, decision_flags),

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepkernels.cli import image_models
+from deepkernels.cli.image_inputs import paths_to_predict
 from deepkernels.cli.inputs import table_for
-from deepkernels.image_io.images import read_image
 from deepkernels.inspection.explanation import Explanation, explain
 from deepkernels.inspection.heat_maps import overlaid, picture_of
 from deepkernels.inspection.models import check_inspectable, origins, output_names
@@ -56,8 +55,8 @@ def of_table(
 def of_images(
     model: Any, path: Path, reading: ReadOptions, folder: Path | None, arguments: dict[str, Any]
 ) -> pd.DataFrame:
-    paths = image_models.paths_to_predict(path, reading)
-    errors = pd.Series([_error_in(each) for each in paths], dtype=object)
+    paths = paths_to_predict(model, path, reading)
+    errors = pd.Series(model.profile_.failures(paths), range(len(paths)), object)
     readable = np.flatnonzero(errors.isna())
     if not len(readable):
         raise InputError(errors[0])
@@ -81,14 +80,6 @@ def of_images(
         parts.append(part.set_axis(numbers))
     result = pd.DataFrame({"path": map(str, paths)}).join(pd.concat(parts))
     return result.assign(error=errors)
-
-
-def _error_in(path: Path) -> str | None:
-    try:
-        read_image(path, (1, 1))
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def _write_heat_map(path: Path, shares: Any, folder: Path, number: int) -> str:

@@ -55,7 +55,7 @@ def fit(
 ) -> None:
     """Train a model on a table or on images, and save it."""
     start = time.perf_counter()
-    from deepkernels.cli import image_models, inputs, reporting, table_models
+    from deepkernels.cli import image_inputs, image_models, inputs, reporting, table_models
     from deepkernels.image_io.folders import lists_images
     from deepkernels.runtime.files import about, check_writable
     from deepkernels.runtime.progress import format_duration, showing
@@ -69,7 +69,8 @@ def fit(
     shared = given(class_weight="balanced" if balanced else None)
     with about(data), showing(not quiet), reporting.recording_warnings() as warned:
         table = inputs.read_data(data, reading, target)
-        if table is not None and not lists_images(table.cells, bool(for_images)):
+        column = for_images.pop("images", None)
+        if table is not None and not (column or lists_images(table.cells, bool(for_images))):
             _refuse(for_images, "a table")
             training = inputs.training_table(
                 table,
@@ -87,21 +88,12 @@ def fit(
                 training, shared | for_tables | given(missing_values=missing)
             )
         else:
-            _refuse(
-                for_tables
-                | given(
-                    task=task,
-                    drop=drop,
-                    role=role,
-                    missing=missing,
-                    groups=groups,
-                    order_by=order_by,
-                ),
-                "images",
-            )
-            labelled = image_models.labelled_images(data, table, target)
-            samples = labelled.paths
-            model, lines = image_models.fit(labelled, shared | for_images | {"device": device})
+            _refuse(for_tables | given(drop=drop, role=role, order_by=order_by), "images")
+            columns = image_inputs.Columns(column, target, groups)
+            examples = image_inputs.read_examples(data, table, columns, task, missing=missing)
+            samples = examples.paths
+            check_writable(output, *samples)
+            model, lines = image_models.fit(examples, shared | for_images | {"device": device})
     save(model, output)
     show(lines | {"Saved": str(output), "Time": format_duration(time.perf_counter() - start)})
     if report is not None:

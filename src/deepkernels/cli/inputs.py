@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from deepkernels.images.classifier import ImageClassifier
+from deepkernels.images.base import ImageEstimator
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.files import about, check_writable
 from deepkernels.runtime.progress import note
@@ -121,8 +121,8 @@ def load_as(path: Path, kinds: type | tuple[type, ...], command: str) -> Any:
 
 def load_model(path: Path, quiet: bool, device: str, backbone: str | None) -> tuple[Any, bool]:
     """Return a model from `fit`, and whether it takes images."""
-    model = load_as(path, (NTKClassifier, NTKRegressor, ImageClassifier), "fit")
-    takes_images = isinstance(model, ImageClassifier)
+    model = load_as(path, (NTKClassifier, NTKRegressor, ImageEstimator), "fit")
+    takes_images = isinstance(model, ImageEstimator)
     model.set_params(progress=not quiet)
     if takes_images:
         model.set_params(device=device, backbone=backbone or model.backbone)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.image_io.sizing import Shape
 from deepkernels.images import feature_cache
 from deepkernels.images.reading import Reading, picked
@@ -43,7 +43,9 @@ def _download(name: str, revision: str | None) -> Path:
         import huggingface_hub
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=_FILES))
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=_FILES)
+        )
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         raise InputError(
             f"The backbone {name!r} is not a folder, and could not be downloaded "
@@ -169,7 +171,11 @@ class Backbone:
         return model.eval().to(memory_format=torch.channels_last)
 
     def maps(
-        self, sources: Sequence[Source], layers: Sequence[str], request: Request, device: str = "cpu"
+        self,
+        sources: Sequence[Source],
+        layers: Sequence[str],
+        request: Request,
+        device: str = "cpu",
     ) -> list[Array]:
         """Return each layer's pooled maps (n, height, width, channels), cached on disk."""
         places = [feature_cache.folder(self.identity.digest, f"{n}-{request.key}") for n in layers]

@@ -138,11 +138,15 @@ class Levels:
         return [steps.clip(0, 1, out=steps).reshape(*images.shape[:3], -1)]
 
 
-def random_crops(images: Array, count: int, generator: np.random.Generator, side: int = 32) -> Array:
-    """Return crops of images (n, height, width, channels), at most `side` long, from each in turn."""
+def random_crops(
+    images: Array, count: int, generator: np.random.Generator, side: int = 32
+) -> Array:
+    """Return crops at most `side` long, from each image (n, height, width, channels) in turn."""
     height, width = (min(side, length) for length in images.shape[1:3])
     if (height, width) == images.shape[1:3]:
         return images[:count]
     room = images.shape[1] - height + 1, images.shape[2] - width + 1
     corners = enumerate(generator.integers(room, size=(count, 2)))
-    return np.array([images[i % len(images), y : y + height, x : x + width] for i, (y, x) in corners])
+    return np.array(
+        [images[i % len(images), y : y + height, x : x + width] for i, (y, x) in corners]
+    )

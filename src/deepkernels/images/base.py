@@ -11,7 +11,8 @@ import pandas as pd
 
 from deepkernels.estimators.base import Scorer
 from deepkernels.image_io import sizing
-from deepkernels.image_io.images import Source, as_sources, is_path, shape_of
+from deepkernels.image_io.decoding import Source, is_path
+from deepkernels.image_io.images import as_sources, shape_of
 from deepkernels.images.fitting import Fitted, fit_members
 from deepkernels.images.members import Placement
 from deepkernels.images.model import ImageModel

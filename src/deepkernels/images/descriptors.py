@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.image_io.sizing import Shape
 from deepkernels.images.banks import Bank, Levels, Templates, mixed, random_crops
 from deepkernels.images.multiscale import Block, Descriptor, MultiScale

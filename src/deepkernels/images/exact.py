@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from deepkernels.architectures import Architecture, AveragePool, Exponential, Layer
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.images.banks import whitening_stage
 from deepkernels.images.members import Features, Member, Placement, Proposer, orders_of
 from deepkernels.images.reading import Reading

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from deepkernels.image_io.images import Source, is_path, read_image
+from deepkernels.image_io.decoding import Source, is_path
+from deepkernels.image_io.images import read_image
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, warn
 from deepkernels.runtime.files import replacing

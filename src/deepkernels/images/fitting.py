@@ -7,7 +7,7 @@ import numpy as np
 
 from deepkernels.estimators import machine
 from deepkernels.estimators.machine import Machine
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.images.members import Features, Member, Placement, Proposer, WeightedKernel
 from deepkernels.images.model import ImageModel, features_of
 from deepkernels.images.reading import picked
@@ -70,7 +70,9 @@ def fit_members(
         rows = _completed(rows, judged, kernel, methods, sources, placement)
         fit, solver = machine.solve(kernel, rows, problem, solver)
     ridge = () if solver == "svm" else (problem.weights[fit.support], fit.regularization)
-    model = ImageModel(methods, Machine(kernel, rows[fit.support], fit.solution), fit.support, *ridge)
+    model = ImageModel(
+        methods, Machine(kernel, rows[fit.support], fit.solution), fit.support, *ridge
+    )
     held_out = fit.held_out if held_out is None else held_out
     scored, deviations = np.arange(len(held_out)), None
     if problem.task == "values" and solver == "ridge":

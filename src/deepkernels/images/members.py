@@ -20,7 +20,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepkernels.image_io.images import Size, Source
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import Size
 from deepkernels.images.regions import revealed, spread
 from deepkernels.images.symmetry import POSES, Symmetry
 from deepkernels.runtime.arrays import Array, blocks

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from deepkernels.estimators.machine import Machine, PredictiveDeviation
-from deepkernels.image_io.images import Size, Source
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import Size
 from deepkernels.images.members import Features, Member, Method, Placement, Term
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.progress import each
@@ -78,7 +79,8 @@ class ImageModel:
 
     @cached_property
     def _spread(self) -> PredictiveDeviation:
-        assert self.weights is not None and self.alpha is not None
+        assert self.weights is not None
+        assert self.alpha is not None
         machine = self.machine
         return PredictiveDeviation(machine.kernel, machine.samples, self.weights, self.alpha)
 
@@ -92,7 +94,8 @@ class ImageModel:
 
     @cached_property
     def _posterior(self) -> Posterior:
-        assert self.weights is not None and self.alpha is not None
+        assert self.weights is not None
+        assert self.alpha is not None
         gram = self.machine.kernel(self.machine.samples)
         rounding = 1e-6 * gram.trace() * self.weights.max()  # Kernels are good to float32 only.
         return Posterior(gram, self.weights, max(self.alpha, rounding))

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepkernels.image_io.images import Size, Source, shape_of
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import Size, shape_of
 from deepkernels.image_io.sizing import Shape
 from deepkernels.images import gaussian, streams
 from deepkernels.images.banks import Bank, mixed

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.images.members import Features, Method, Placement
 from deepkernels.images.reading import Reading
 from deepkernels.preprocessing.stages import ImagePreprocessor

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from deepkernels.image_io import sizing
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.image_io.sizing import Shape
 from deepkernels.images import exact, pretrained, scales, supervised
 from deepkernels.images.backbone import SIDE, load_backbone

@@ -48,7 +48,9 @@ class Grid:
 
     def shares(self, maps: Array, direction: Array, reference: Array) -> Array:
         down, across = self._weights(maps)
-        direction, reference = (v.reshape(self.rows, self.columns, -1) for v in (direction, reference))
+        direction, reference = (
+            v.reshape(self.rows, self.columns, -1) for v in (direction, reference)
+        )
         usual = down.T @ np.sum(direction * reference, axis=-1) @ across
         return (np.sum(maps * pooled_by(down.T, across.T, direction), axis=-1) - usual) / len(maps)
 

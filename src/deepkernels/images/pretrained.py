@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepkernels.architectures import cntk
-from deepkernels.image_io.images import Source
+from deepkernels.image_io.decoding import Source
 from deepkernels.images.backbone import SIDE, Backbone, Identity, Request, load_backbone
 from deepkernels.images.members import Features, Member, Placement, Proposer
 from deepkernels.images.symmetry import Symmetry

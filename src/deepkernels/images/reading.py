@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from deepkernels.image_io import sizing
-from deepkernels.image_io.images import Source, read_image
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import read_image
 from deepkernels.image_io.sizing import Failures, Shape
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, counted, warn
@@ -147,6 +148,15 @@ class Profile:
 
     def survey(self, sources: Sequence[Source]) -> Survey:
         return survey(sources, self.reading.shape[2], self.reading.guess_depth)
+
+    def warn_if_seen(self, found: Survey) -> None:
+        """Warn if images that are to be scored were among those of `fit`, in any pose."""
+        if seen := int(np.isin(found.copies()[found.is_readable], self.fingerprints).sum()):
+            warn(
+                f"{seen:,} of these {counted(found.is_readable.sum(), 'image')} were in the "
+                "training set, so the scores are too good. Evaluate on other images, or go by the "
+                "held-out scores of fit."
+            )
 
     def failures(self, sources: Sequence[Source]) -> Failures:
         """Return why some images cannot be read."""

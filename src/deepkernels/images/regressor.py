@@ -7,7 +7,8 @@ import numpy as np
 
 from deepkernels.estimators.regressor import IntervalRegressor
 from deepkernels.estimators.targets import sample_weights
-from deepkernels.image_io.images import Source, as_sources
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import as_sources
 from deepkernels.images.base import ImageEstimator
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.files import PathLike

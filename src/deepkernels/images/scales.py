@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepkernels.image_io.images import Size, Source, read_image, resized
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import Size, read_image, resized
 from deepkernels.image_io.sizing import USUAL_SIDE, Shape
 from deepkernels.images.regions import spread
 from deepkernels.runtime.arrays import Array
@@ -115,7 +116,11 @@ def tile_scales(sizes: Array, whole: Size) -> list[Scale]:
 def expected_seconds(count: int, scales: list[Scale]) -> float:
     """Return roughly how long one core needs to fit the CKN method."""
     features = _SECONDS_A_PIXEL * count * sum(scale.pixels for scale in scales)
-    return _SECONDS_TO_LEARN + features + _SECONDS_A_PAIR * count**2 * max(1, min(count, 20_000) / 10_000)
+    return (
+        _SECONDS_TO_LEARN
+        + features
+        + _SECONDS_A_PAIR * count**2 * max(1, min(count, 20_000) / 10_000)
+    )
 
 
 def read_scales(source: Source, shape: Shape, scales: Collection[Scale]) -> dict[Scale, Array]:

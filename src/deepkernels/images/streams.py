@@ -82,7 +82,9 @@ def _run(filters: Filters, maps: Array, device: str) -> Array:
 def _sample(maps: Array, side: int, count: int, generator: np.random.Generator) -> Array:
     """Return patches (count, side, side, channels) from random places of zero-padded maps."""
     margin = (side // 2, side // 2)
-    windows = sliding_window_view(np.pad(maps, [(0, 0), margin, margin, (0, 0)]), (side,) * 2, (1, 2))
+    windows = sliding_window_view(
+        np.pad(maps, [(0, 0), margin, margin, (0, 0)]), (side,) * 2, (1, 2)
+    )
     count = min(count, math.prod(maps.shape[:3]))
     places = generator.integers(maps.shape[:3], size=(count, 3))
     return np.moveaxis(windows[tuple(places.T)], 1, -1)

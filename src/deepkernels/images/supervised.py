@@ -8,7 +8,8 @@ import numpy as np
 
 from deepkernels.architectures import supervised_ckn
 from deepkernels.estimators.machine import Machine
-from deepkernels.image_io.images import Size, Source
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import Size
 from deepkernels.image_io.sizing import Shape
 from deepkernels.images.members import Features, Member, Method, Placement, Term, WeightedKernel
 from deepkernels.images.reading import Reading

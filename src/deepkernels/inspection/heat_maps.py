@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from deepkernels.image_io.images import Source, read_image, resized, shape_of
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import read_image, resized, shape_of
 from deepkernels.runtime.arrays import Array
 
 _RED, _BLUE = (230, 40, 20), (20, 90, 230)
