@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from reference import pool_matrix
@@ -38,6 +40,15 @@ def test_the_ckn_preset_pads_only_odd_patches():
         (lambda: dk.Layer(patch=2), "odd patch"),
         (lambda: dk.Layer(activation=dk.ReLU), "activation must be"),
         (lambda: dk.Layer(pool=2), "pool must be"),
+        (lambda: dk.Layer(residual=True, stride=2), "keep its size"),
+        (lambda: dk.Layer(padding="valid", residual=True), "keep its size"),
+        (lambda: dk.Layer(bias_std=-1), "bias_std"),
+        (lambda: dk.LeakyReLU(np.nan), "slope must be a finite number"),
+        (lambda: dk.Architecture([], dimensions=4), "1, 2, 3"),
+        (lambda: dk.Activation(math.tanh), "such as np.tanh"),
+        (lambda: dk.Activation(np.sum), "same shape"),
+        (lambda: dk.Activation(np.log), "NaN"),
+        (lambda: dk.Activation(lambda u: u - u.mean()), "whatever else"),
         (lambda: dk.Exponential(0), "above 0"),
         (lambda: dk.GaussianPool(np.nan), "finite"),
         (lambda: dk.Architecture([3]), "Layer objects"),
@@ -49,3 +60,19 @@ def test_the_ckn_preset_pads_only_odd_patches():
 def test_bad_descriptions_are_refused(make, message):
     with pytest.raises(dk.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("function", "derivative"),
+    [
+        (np.tanh, lambda u: 1 / np.cosh(u) ** 2),
+        (np.sign, np.zeros_like),
+        (lambda u: np.clip(u, -0.3, 1.7), lambda u: (u > -0.3) & (u < 1.7)),
+        (lambda u: np.log(1 + np.exp(u)), lambda u: 1 / (1 + np.exp(-u))),
+    ],
+)
+def test_a_tabulated_function_keeps_its_values_and_gains_a_derivative(rng, function, derivative):
+    points = rng.normal(size=1000) * np.logspace(-6, 1.5, 1000)
+    values, slopes = dk.Activation(function).table.with_derivative(points)
+    np.testing.assert_allclose(values, function(points), rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(slopes, derivative(points), atol=1e-9)

@@ -4,13 +4,24 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from reference import relative_error
 from sklearn.base import clone
 
 import deepkernels as dk
-from deepkernels.kernels import dense
+from deepkernels.kernels import profile
+from deepkernels.kernels.general import dense
 
 TABLE, COLOUR, GREY, WIDE = (4,), (8, 9, 3), (6, 5), (3, 3, 40)
+SIGNAL, VOLUME = (17, 2), (4, 3, 5)
+BIASED = {"weight_std": 1.2, "bias_std": 0.3}
+TANH = dk.Activation(lambda u: np.tanh(u))
+
+
+def network(*layers, **arguments):
+    return dk.Architecture(layers, **arguments)
+
+
 KERNELS = [
     (dk.DenseKernel(0), TABLE),
     (dk.DenseKernel(3), TABLE),
@@ -22,7 +33,29 @@ KERNELS = [
     (dk.ConvKernel(dk.architectures.myrtle(5), kind="nngp", normalize=True), COLOUR),
     (dk.ConvKernel(dk.architectures.ckn((1, 1), (3, 2), (2**0.5, 2))), COLOUR),
     (dk.ConvKernel(dk.Architecture([dk.Layer()] * 2, "flatten")), GREY),
+    (dk.DenseKernel(3, activation=dk.LeakyReLU(0.1), weight_std=1.5), TABLE),
+    (dk.DenseKernel(2, activation=dk.Exponential(2), frozen=1, **BIASED), TABLE),
+    (dk.DenseKernel(100, activation=dk.Erf(), weight_std=2), TABLE),
+    (dk.DenseKernel(3, activation=dk.GELU(), normalize=True, **BIASED), TABLE),
+    (dk.DenseKernel(2, activation=TANH, kind="nngp", input_bias=1), TABLE),
+    (dk.ConvKernel(network(dk.Layer(activation=dk.Erf(), stride=2, **BIASED), dk.Layer())), COLOUR),
+    (dk.ConvKernel(network(dk.Layer(activation=TANH, stride=2), readout="flatten")), GREY),
+    (
+        dk.ConvKernel(
+            network(dk.Layer(5, residual=True, pool=dk.GaussianPool(2)), dk.Layer(), dimensions=1),
+            normalize=True,
+        ),
+        SIGNAL,
+    ),
+    (
+        dk.ConvKernel(
+            network(dk.Layer(activation=dk.GELU(), pool=dk.AveragePool(2)), dimensions=3),
+            frozen_readout=True,
+        ),
+        VOLUME,
+    ),
 ]
+HOMOGENEOUS = range(11)  # Those from which each sample's scale is factored out.
 CLOSE = 1e-5
 
 
@@ -36,12 +69,17 @@ def case(request, rng):
     return clone(kernel), X
 
 
+def has_bias(kernel):
+    network = kernel.blueprint()
+    return bool(network.input_bias or any(layer.bias_std for layer in network.layers))
+
+
 def test_is_symmetric_and_positive_semidefinite(case):
     kernel, X = case
     gram = kernel(X)
     np.testing.assert_array_equal(gram, gram.T)
     assert np.linalg.eigvalsh(gram)[0] > -CLOSE * gram.max()
-    assert not gram[0].any()
+    assert gram[0].any() == has_bias(kernel)
 
 
 def test_triangle_square_and_diagonal_agree(case):
@@ -59,13 +97,38 @@ def test_tiles_threads_and_company_change_nothing(case, monkeypatch):
     assert relative_error(kernel(X[5:6], X), gram[5:6]) < CLOSE
     assert relative_error(kernel(X, X[5:6]), gram[:, 5:6]) < CLOSE
     monkeypatch.setenv("DEEPKERNELS_MEMORY", "1KB")
-    monkeypatch.setattr(dense, "_TILE_ROWS", 5)
-    monkeypatch.setattr(dense, "_TILE_COLUMNS", 7)
+    for module in profile, dense:
+        monkeypatch.setattr(module, "_TILE_ROWS", 5)
+        monkeypatch.setattr(module, "_TILE_COLUMNS", 19)
     for threads in 1, 3:
         assert relative_error(kernel.set_params(n_jobs=threads)(X), gram) < CLOSE
         assert relative_error(kernel(X[:13], X[2:]), gram[:13, 2:]) < CLOSE
 
 
+def test_both_kinds_come_from_one_pass(case):
+    kernel, X = case
+    for kind, found in zip(("nngp", "ntk"), kernel.nngp_and_ntk(X[:3], X[:9]), strict=True):
+        assert relative_error(found, kernel.set_params(kind=kind)(X[:3], X[:9])) < CLOSE
+
+
+def test_the_differentiable_kernel_is_the_same(case):
+    kernel, X = case
+    found = kernel.differentiable(torch.tensor(X[:5]), torch.tensor(X[1:6]))
+    assert relative_error(found.numpy(), kernel(X[:5], X[1:6])) < CLOSE
+
+
+def test_gradients_are_finite_at_equal_opposite_and_zero_samples(case):
+    kernel, X = case
+    samples = torch.tensor(np.stack([X[0], X[2], X[4], X[4], -X[4]]), dtype=torch.float32)
+    kernel = kernel.set_params(depth=5) if getattr(kernel, "depth", 0) > 5 else kernel
+    (gradient,) = torch.autograd.grad(
+        kernel.differentiable(samples.requires_grad_()).sum(), samples
+    )
+    assert gradient.abs().max() < 1e3
+    assert gradient[2].any()
+
+
+@pytest.mark.parametrize("case", HOMOGENEOUS, indirect=True)
 def test_is_homogeneous_at_extreme_scales(case):
     kernel, X = case
     scales = np.logspace(-20, 20, len(X))

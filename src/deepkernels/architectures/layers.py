@@ -77,6 +77,11 @@ class Layer:
 
     _margin = margin
 
+    @property
+    def is_homogeneous(self) -> bool:
+        """Whether scaling the layer's input scales its output by as much."""
+        return self.activation.is_homogeneous and self.bias_std == 0
+
     def patch_count(self, side: int) -> int:
         """Return the number of patches along a side."""
         return (side + 2 * self.margin - self.patch) // self.stride + 1
@@ -141,7 +146,7 @@ class Architecture:
             pooled = unpooled = tuple(layer.patch_count(side) for side in pooled)
             if layer.pool is not None and min(unpooled) > 0:
                 pooled = tuple(len(layer.pool.weights(side)) for side in unpooled)
-            if min(pooled) < 1:
+            if min(pooled, default=1) < 1:
                 noun, unit = [("Signals", "steps"), ("Images", "pixels"), ("Volumes", "voxels")][
                     len(size) - 1
                 ]

@@ -114,7 +114,7 @@ class GeneralEngine:
         return totals.reshape(-1, 2, height, width) / self.entries_read[:, None, None, None]
 
     def _compare_packs(self, first: _Pack, lanes: slice, second: _Pack) -> Array:
-        """Return the sums of some lanes of one pack with all of another: (lanes, 2 slots, LANES)."""
+        """Return the sums of some lanes of a pack with all of another: (lanes, 2 slots, LANES)."""
         pixels = first.pixels[:, lanes].T.copy()
         totals = np.zeros((len(pixels), 2 * len(self.entries_read), LANES))
         tables = np.empty((len(pixels), 0, LANES), pixels.dtype)

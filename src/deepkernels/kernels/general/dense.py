@@ -65,6 +65,10 @@ class LayerByLayer:
             return Rows(values, variances[:-1], np.ones_like(diagonal), diagonal)
         return Rows(values, variances[:-1], reciprocal(np.sqrt(diagonal)), 1.0 * (diagonal > 0))
 
+    def diagonal(self, rows: Rows) -> Array:
+        """Return each row's entry with itself in the first matrix."""
+        return rows.diagonal[0]
+
     def tile_shape(self, rows: Rows, columns: Rows) -> tuple[int, int]:
         """Return the usual tile, or a smaller one if long series would crowd the memory."""
         largest = np.array([max(side.variances.max(initial=0) for side in (rows, columns))])

@@ -1,6 +1,6 @@
 """The kernel of any activation, from its Hermite series (Daniely, Frostig and Singer, 2016).
 
-Write `f(s z) = sum_k a_k(s) h_k(z)` in the orthonormal Hermite polynomials. For a Gaussian pair with
+Write `f(s z) = sum_k a_k(s) h_k(z)` in orthonormal Hermite polynomials. For a Gaussian pair with
 deviations s and t and correlation r, Mehler's formula gives
 
     E[f(u) f(v)] = sum_k a_k(s) a_k(t) r^k,

@@ -17,4 +17,5 @@ TYPES = {
     "architecture": Stored("architectures.layers:Architecture", is_setting=True),
     "dense_kernel": Stored("kernels.dense:DenseKernel", is_setting=True),
     "conv_kernel": Stored("kernels.conv:ConvKernel", is_setting=True),
+    "infinite_ensemble": Stored("kernels.inference:InfiniteEnsemble", "kernel_ ridge_ X_ y_"),
 }

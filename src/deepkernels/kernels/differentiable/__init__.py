@@ -1,0 +1,1 @@
+"""The kernels in plain PyTorch operations, which have derivatives of every order."""
