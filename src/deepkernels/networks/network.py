@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from deepkernels.architectures import Architecture
 from deepkernels.networks import anchors
-from deepkernels.networks.layer import CKNLayer, GaussianLayer
+from deepkernels.networks.layer import CKN_ACTIVATIONS, CKNLayer, GaussianLayer, refuse_extensions
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.errors import InputError
@@ -103,6 +103,7 @@ def build(
 ) -> Network:
     if not architecture.layers:
         raise InputError("A CKN needs at least one layer.")
+    refuse_extensions(architecture.extensions(CKN_ACTIVATIONS))
     layers = []
     with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to advance.
         for layer in architecture.layers:
