@@ -22,7 +22,10 @@ from .inspection.explanation import explain as explain
 from .inspection.report import write_report as write_report
 from .kernels.conv import ConvKernel as ConvKernel
 from .kernels.dense import DenseKernel as DenseKernel
+from .kernels.inference import InfiniteEnsemble as InfiniteEnsemble
+from .networks.empirical import empirical_kernel as empirical_kernel
 from .networks.finite import FiniteNetworkClassifier as FiniteNetworkClassifier
+from .networks.finite_width import FiniteNetwork as FiniteNetwork
 from .networks.layer import CKNLayer as CKNLayer
 from .networks.supervised import CKNClassifier as CKNClassifier
 from .networks.unsupervised import CKN as CKN

@@ -15,6 +15,7 @@ from deepkernels.estimators.targets import label_problem
 from deepkernels.networks.estimator import seeded
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number, warn
+from deepkernels.runtime.fitting import atomic_fit
 
 _ACTIVATIONS: dict[str, Any] = {"relu": functional.relu, "elu": functional.elu}
 
@@ -98,6 +99,7 @@ class FiniteNetworkClassifier(ClassifierMixin, BaseEstimator):
             rows = _ACTIVATIONS[self.activation](rows)
         return rows, used
 
+    @atomic_fit
     def fit(self, X: Any, y: Any) -> Self:
         """Fit on standardised rows (n, features) and classes (n,)."""
         check_number("learning_rate", self.learning_rate, strict=True)
