@@ -17,7 +17,7 @@ ACTIVATIONS = {
     "erf": stax.Erf,
     "gelu": stax.Gelu,
     "sin": stax.Sin,
-    "tanh": lambda: stax.ElementwiseNumerical(jnp.tanh, 150),
+    "tanh": lambda: stax.ElementwiseNumerical(jnp.tanh, 300),
 }
 
 

@@ -75,3 +75,11 @@ def test_tiles_change_neither_values_nor_gradients(monkeypatch):
 def test_errors_name_the_cause(X, Y, message):
     with pytest.raises(dk.InputError, match=message):
         dk.DenseKernel().differentiable(X, Y)
+
+
+def test_a_subsampled_kernel_is_not_mistaken_for_the_exact_one():
+    kernel = dk.ConvKernel(dk.architectures.cntk(1), subsample=2)
+    with pytest.raises(dk.InputError, match="subsample=2"):
+        kernel.differentiable(torch.ones(1, 4, 4))
+    with pytest.raises(dk.InputError, match="subsample=2"):
+        dk.FiniteNetwork(kernel, (4, 4))

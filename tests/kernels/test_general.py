@@ -127,6 +127,11 @@ def test_raw_pixels_keep_float32_accuracy(rng, activation):
         (dk.DenseKernel(weight_std=0), [[1]], "weight_std must"),
         (dk.DenseKernel(400, weight_std=10), [[1]], "overflow"),
         (dk.ConvKernel(dk.Architecture([dk.Layer(stride=2)] * 40)), [[[1]]], "underflow.*float64"),
+        (
+            dk.ConvKernel(dk.Architecture([dk.Layer(bias_std=1)]), subsample=2),
+            [[[1]]],
+            "subsample=2 cannot run bias_std=1",
+        ),
         (dk.ConvKernel(dk.Architecture([], dimensions=1)), np.ones((1, 2, 2, 2)), "n, length"),
         (dk.ConvKernel(dk.architectures.cntk(1)), np.ones((1, 2, 2, 2, 2)), "3 volumes"),
         (dk.ConvKernel(dk.Architecture([dk.Layer(5, "valid")], dimensions=1)), [[1]], "too small"),

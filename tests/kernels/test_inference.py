@@ -107,7 +107,8 @@ def test_the_gradient_by_theta_matches_a_closed_form(rng):
 def test_a_gaussian_process_finds_the_scale_that_made_the_data(rng):
     X = rng.normal(size=(60, 2))
     truth = dk.DenseKernel(1, kind="nngp", activation=dk.Erf(), weight_std=3, bias_std=1)
-    y = rng.multivariate_normal(np.zeros(60), truth(X) + 1e-3 * np.eye(60), 20).T
-    start = truth.clone_with_theta(np.log([1, 0.3])) + WhiteKernel(0.1)
+    noise = 0.05  # Well above the kernel's least eigenvalues, or the data could not reveal it.
+    y = rng.multivariate_normal(np.zeros(60), truth(X) + noise * np.eye(60), 20).T
+    start = truth.clone_with_theta(np.log([1, 0.3])) + WhiteKernel(1)
     found = GaussianProcessRegressor(start).fit(X, y).kernel_
-    np.testing.assert_allclose(np.exp(found.theta), [3, 1, 1e-3], rtol=0.25)
+    np.testing.assert_allclose(np.exp(found.theta), [3, 1, noise], rtol=0.25)

@@ -119,13 +119,14 @@ def test_the_differentiable_kernel_is_the_same(case):
 
 def test_gradients_are_finite_at_equal_opposite_and_zero_samples(case):
     kernel, X = case
-    samples = torch.tensor(np.stack([X[0], X[2], X[4], X[4], -X[4]]), dtype=torch.float32)
+    samples = torch.tensor(np.stack([X[0], X[2], X[4], X[4], -X[4]]), requires_grad=True)
     kernel = kernel.set_params(depth=5) if getattr(kernel, "depth", 0) > 5 else kernel
-    (gradient,) = torch.autograd.grad(
-        kernel.differentiable(samples.requires_grad_()).sum(), samples
+    single, double = (
+        torch.autograd.grad(kernel.differentiable(samples.to(dtype)).sum(), samples)[0].numpy()
+        for dtype in (torch.float32, torch.float64)
     )
-    assert gradient.abs().max() < 1e3
-    assert gradient[2].any()
+    # A gradient that only rounding keeps finite would depend on the precision.
+    assert relative_error(single, double) < 1e-3
 
 
 @pytest.mark.parametrize("case", HOMOGENEOUS, indirect=True)

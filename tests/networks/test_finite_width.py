@@ -31,30 +31,32 @@ def _seeded():
     torch.manual_seed(0)
 
 
-def monte_carlo_errors(kernel, X, width, draws):
-    """Return the errors of the sampled NNGP and NTK, relative to the limits' largest entries."""
-    nngp = ntk = 0
+def assert_near_the_limit(kernel, X, width, draws, resolution):
+    """The sampled NNGP and NTK are within four standard errors, themselves below `resolution`."""
+    sampled = []
     for seed in range(draws):
         many, one = (
             FiniteNetwork(kernel, X.shape[1:], width=width, outputs=k, random_state=seed)
-            for k in (1000, 1)
+            for k in (256, 1)
         )
         outputs = many(torch.tensor(X)).detach().numpy()
-        nngp, ntk = nngp + outputs @ outputs.T / 1000, ntk + empirical_kernel(one, X)
-    limits = kernel.nngp_and_ntk(X)
-    return relative_error(nngp / draws, limits[0]), relative_error(ntk / draws, limits[1])
+        sampled.append([outputs @ outputs.T / 256, empirical_kernel(one, X)])
+    for found, limit in zip(np.swapaxes(sampled, 0, 1), kernel.nngp_and_ntk(X), strict=True):
+        error = found.std(axis=0, ddof=1) / draws**0.5
+        assert error.max() < resolution * limit.max()
+        np.testing.assert_array_less(np.abs(found.mean(axis=0) - limit), 4 * error)
 
 
 @pytest.mark.parametrize("name", ["dense gelu", "residuals", "signals", "frozen", "exponential"])
 def test_a_few_wide_networks_are_near_the_limit(name):
-    assert max(monte_carlo_errors(*LIMITS[name], width=256, draws=4)) < 0.2
+    assert_near_the_limit(*LIMITS[name], width=256, draws=10, resolution=0.1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LIMITS)
 def test_the_mean_of_wide_networks_is_the_limit(name):
     width = 512 if name.startswith("dense") else 128
-    assert max(monte_carlo_errors(*LIMITS[name], width, draws=16)) < 0.1
+    assert_near_the_limit(*LIMITS[name], width, draws=64, resolution=0.03)
 
 
 def explicit(module, X, Y):

@@ -6,6 +6,7 @@ import torch
 import deepkernels as dk
 from deepkernels.networks.anchors import sample_patches, spherical_kmeans
 from deepkernels.networks.functional import inverse_root
+from deepkernels.networks.network import build
 from deepkernels.networks.precision import without_tf32
 from deepkernels.networks.rules import along_sphere, preconditioner
 
@@ -100,7 +101,7 @@ def test_the_iterated_inverse_root_converges_on_a_singular_matrix(ridge):
 )
 def test_a_ckn_names_what_it_cannot_run(layer, dimensions, name):
     with pytest.raises(dk.InputError, match=f"A CKN cannot run {name}"):
-        dk.CKN(dk.Architecture([layer], dimensions=dimensions)).fit(np.ones((2, 4, 4, 2)))
+        build(dk.Architecture([layer], dimensions=dimensions), channels=2, ridge=1e-3)
 
 
 def test_tf32_is_off_inside_the_block_and_restored_after_it():

@@ -79,8 +79,7 @@ def tabulate(function: Callable[[Array], Array]) -> PiecewisePolynomial:
         pieces |= shell
     if not pieces:
         raise InputError(
-            f"Activation({name}) needs a function that is smooth between a few kinks or jumps, and "
-            "that gives each number the same value whatever else is in the array."
+            f"Activation({name}) needs a function that is smooth between a few kinks or jumps."
         )
     order = sorted(pieces, key=sum)
     edges = sorted({edge for pair in order for edge in pair})
@@ -93,14 +92,21 @@ def _sample(function: Callable[[Array], Array], name: str) -> Array:
     wanted = "needs a function from a NumPy array to finite real numbers of the same shape"
     try:
         with np.errstate(all="ignore"):
-            values = np.asarray(function(points))
+            values = np.asarray(function(points.copy()))
+            among_others = np.asarray(function(np.r_[points, 2.0]))
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"Activation({name}) {wanted}, such as np.tanh: {error}") from error
     if values.shape != points.shape or values.dtype.kind not in "biuf":
         raise InputError(f"Activation({name}) {wanted}, not {values.dtype} of {values.shape}.")
     if not np.isfinite(values).all():
         raise InputError(f"Activation({name}) {wanted}, but gives NaN or infinity near zero.")
-    return values if values.dtype.kind == "f" else values.astype(float)
+    values = values if values.dtype.kind == "f" else values.astype(float)
+    if np.abs(among_others[:-1] - values).max() > 1e-4 * np.abs(values).max():
+        raise InputError(
+            f"Activation({name}) needs a function that gives each number the same value whatever "
+            "else is in the array."
+        )
+    return values
 
 
 def _fit_pieces(

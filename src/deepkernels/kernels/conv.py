@@ -89,6 +89,11 @@ class ConvKernel(DeepKernel):
 
     def blueprint(self) -> Blueprint:
         depth, network = self._checked_depth(), self.architecture
+        if self.subsample > 1:
+            raise InputError(
+                f"No network has the kernel with subsample={self.subsample}, so it has neither a "
+                "finite version nor a differentiable one. Use subsample=1."
+            )
         if self.kind == "nngp":
             return Blueprint(network.layers, network.dimensions, depth, network.readout)
         shape = (network.layers, network.dimensions)
@@ -149,6 +154,11 @@ class ConvKernel(DeepKernel):
         extensions = request.architecture.extensions()
         if extensions and self.device == "cuda":
             raise InputError(f"device='cuda' cannot run {', '.join(extensions)}. Use device='cpu'.")
+        if extensions and self.subsample > 1:
+            raise InputError(
+                f"subsample={self.subsample} cannot run {', '.join(extensions)}. Use subsample=1; "
+                "a stride in the first layer saves time too."
+            )
         if extensions:
             return GeneralEngine
         if self.device == "cuda":

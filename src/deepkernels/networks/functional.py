@@ -23,7 +23,7 @@ _MOST_ROWS_FOR_CPU = 96
 def is_transformed() -> bool:
     """Say whether a `torch.func` transform is running, whose tensors must not be kept or reused."""
     # PyTorch has no public form of this test, which its own `autograd.Function` makes.
-    return bool(torch._C._are_functorch_transforms_active())
+    return bool(torch._C._are_functorch_transforms_active())  # noqa: SLF001
 
 
 class _ArcCosine(torch.autograd.Function):
