@@ -15,7 +15,7 @@ import pandas as pd
 from samples import customers, narrow_image_networks, stripes, tiny_backbone, write_folder
 
 import deepkernels as dk
-from deepkernels.cli import inputs, table_models
+from deepkernels.cli import inputs, table_models, training
 from deepkernels.retrieval import descriptor
 from deepkernels.storage.migrations import FORMAT_VERSION
 from deepkernels.table_io.reader import ReadOptions
@@ -59,7 +59,7 @@ def fitted_models(folder):
     raw = inputs.read_data(folder / "table.csv", ReadOptions(), "plan")
     yield (
         "table-command",
-        table_models.fit(inputs.training_table(raw, "plan", None, None, None, False), {})[0],
+        table_models.fit(training.training_table(raw, "plan", None, None, None, False), {})[0],
     )
     yield "table-paper", dk.NTKClassifier(search="paper").fit(X, table["plan"])
     yield "table-regressor", dk.NTKRegressor(missing_values=[-9]).fit(X, table["spend"])

@@ -67,6 +67,8 @@ class AnswerFlags(DecisionFlags):
     def check(self, model: Any) -> None:
         super().check(model)
         if hasattr(model, "classes_"):
+            if self.sets is not None:
+                model.held_out_record("--sets")
             if self.coverage is not None or self.quantile:
                 flag = "--quantile" if self.quantile else "--coverage"
                 raise InputError(

@@ -21,8 +21,8 @@ def classified(model: Any, probabilities: Array, flags: AnswerFlags) -> pd.DataF
     names, chosen = label_names(model), decided(model, probabilities, flags)
     columns = {"prediction": _joined(names, chosen) if chosen.ndim == 2 else chosen}
     if flags.sets is not None:
-        record = model.held_out_record("--sets")
-        columns["set"] = _joined(names, conformal_sets(probabilities, record, flags.sets, False))
+        is_kept = conformal_sets(probabilities, model.held_out_, flags.sets, per_class=False)
+        columns["set"] = _joined(names, is_kept)
     if flags.probabilities:
         shown = zip(names, probabilities.T.round(6), strict=True)
         columns |= {f"probability {name}": column for name, column in shown}
@@ -99,15 +99,3 @@ def _mistake(model: Any, text: str) -> Any:
 
 def _joined(names: list[str], is_chosen: Array) -> Array:
     return np.array([";".join(np.compress(row, names)) for row in is_chosen], object)
-
-
-def held_out_line(measure: str, model: Any, samples: int) -> str:  # ALIAS
-    if measure == "accuracy" and samples <= len(model.classes_):
-        return "unknown: with one sample of each class, none can be held out"
-    return f"{measure} {model.held_out_score_:.3f}"
-
-
-def class_scores(model: Any, labels: Any, probabilities: Any) -> Any:  # ALIAS
-    from deepkernels.cli.scores import class_outcome
-
-    return class_outcome(model, labels, probabilities)

@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 from deepkernels.cli import options
 from deepkernels.cli.flag_groups import given
 from deepkernels.cli.reading import ReadingFlags
-from deepkernels.runtime.errors import InputError
+from deepkernels.runtime.errors import InputError, warn
 
 
 def compare(
@@ -32,11 +32,12 @@ def compare(
 ) -> None:
     """Cross-validate the NTK against the usual models on a table."""
     from deepkernels.cli import inputs, reporting
+    from deepkernels.cli.training import training_table
     from deepkernels.comparison import validation
     from deepkernels.runtime.files import about
     from deepkernels.runtime.progress import note, showing
     from deepkernels.table_io.cells import category_key
-    from deepkernels.tables.files import find_column, read_roles
+    from deepkernels.tables.files import find_column
 
     reporting.check_report(report, data)
     reading = reading_flags.options()
@@ -44,9 +45,11 @@ def compare(
         if (table := inputs.read_data(data, reading, target)) is None:
             raise InputError("It is a folder, and compare takes a table.")
         left_out = [*(drop or []), *([groups] if groups else [])]
-        training = inputs.training_table(
-            table, target, task, left_out, missing, keep_case, order_by=order_by
+        training = training_table(
+            table, target, task, left_out, missing, keep_case, order_by=order_by, role_flags=role
         )
+        if training.weights is not None:
+            warn("The file gives its rows weights, which compare does not use.")
         times = training.order_by
         rows = training.y.index if times is None else times.sort_values(kind="stable").index
         # Rows without a group count as one more group.
@@ -59,7 +62,7 @@ def compare(
             folds=folds,
             groups=None if units is None else units.map(category_key),
             ordered=times is not None,
-            roles=read_roles(table, role or []),
+            roles=training.roles,
             missing_values=missing,
             **given(scoring=scoring, search=search, time_limit=time_limit),
         )

@@ -56,6 +56,7 @@ def fit(
     """Train a model on a table or on images, and save it."""
     start = time.perf_counter()
     from deepkernels.cli import image_inputs, image_models, inputs, reporting, table_models
+    from deepkernels.cli.training import training_table
     from deepkernels.image_io.folders import lists_images
     from deepkernels.runtime.files import about, check_writable
     from deepkernels.runtime.progress import format_duration, showing
@@ -72,7 +73,7 @@ def fit(
         column = for_images.pop("images", None)
         if table is not None and not (column or lists_images(table.cells, bool(for_images))):
             _refuse(for_images, "a table")
-            training = inputs.training_table(
+            training = training_table(
                 table,
                 target,
                 task,

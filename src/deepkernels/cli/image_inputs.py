@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from deepkernels.cli.inputs import read_groups
+from deepkernels.cli.training import read_groups
 from deepkernels.image_io import folders
 from deepkernels.runtime.errors import InputError, check_choice, counted, warn
 from deepkernels.runtime.files import existing_file, is_image_name

@@ -17,7 +17,8 @@ from deepkernels.cli.image_inputs import (
     remembered,
 )
 from deepkernels.cli.inputs import read_data
-from deepkernels.cli.scores import Outcome, class_outcome, held_out_lines, task_of, value_outcome
+from deepkernels.cli.outcomes import Outcome, class_outcome, task_of, value_outcome
+from deepkernels.cli.scores import held_out_lines
 from deepkernels.image_io.sizing import none_readable, warn_of_skipped
 from deepkernels.images.classifier import ImageClassifier
 from deepkernels.images.reading import picked

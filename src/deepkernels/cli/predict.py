@@ -50,6 +50,8 @@ def predict(
         raise InputError("--id is for tables; an image's row already holds its path.")
     if takes_images and novelty:
         raise InputError("--novelty is for tables.")
+    if novelty:
+        model.held_out_record("--novelty")
     reading = reading_flags.options()
     with about(data), showing(not quiet):
         if takes_images:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from deepkernels.cli.answer_flags import AnswerFlags
 from deepkernels.cli.answers import classified, regressed
-from deepkernels.cli.inputs import Training, read_groups, table_for
-from deepkernels.cli.scores import Outcome, class_outcome, held_out_lines, value_outcome
+from deepkernels.cli.inputs import table_for
+from deepkernels.cli.outcomes import Outcome, class_outcome, value_outcome
+from deepkernels.cli.scores import held_out_lines
+from deepkernels.cli.training import Training, read_groups
 from deepkernels.runtime.errors import InputError, counted, listed
 from deepkernels.table_io.cells import as_text
 from deepkernels.table_io.reader import ReadOptions

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from deepkernels.comparison import baselines
 from deepkernels.comparison.report import NTK
-from deepkernels.estimators.targets import holdout_of
+from deepkernels.estimators.holding_out import holdout_of
 from deepkernels.metrics import Metric
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.problem import Problem

@@ -64,11 +64,3 @@ class Scorer(BaseEstimator, ABC):
         samples = self.encode(X)
         with showing(self.progress):
             return self._scores(samples)
-
-
-def __getattr__(name: str) -> Any:  # ALIAS
-    from deepkernels.estimators import classifier, regressor
-
-    if name not in ("ScoringClassifier", "IntervalRegressor"):
-        raise AttributeError(name)
-    return getattr(classifier, name, None) or getattr(regressor, name)

@@ -9,6 +9,7 @@ from deepkernels.estimators import targets
 from deepkernels.estimators.base import Scorer
 from deepkernels.estimators.class_sets import conformal_sets
 from deepkernels.estimators.decisions import choose_classes, choose_labels
+from deepkernels.estimators.holding_out import holdout_of
 from deepkernels.estimators.record import record_of
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.calibration import Calibration, calibrate
@@ -21,7 +22,7 @@ class ScoringClassifier(ClassifierMixin, Scorer):
 
     def _problem(self, y: Any, weights: Array, groups: Any = None, order_by: Any = None) -> Problem:
         problem, self.classes_ = targets.label_problem(y, weights)
-        return replace(problem, holdout=targets.holdout_of(groups, order_by, weights))
+        return replace(problem, holdout=holdout_of(groups, order_by, weights))
 
     def _finish(
         self,
@@ -41,8 +42,6 @@ class ScoringClassifier(ClassifierMixin, Scorer):
         """
         self.calibration_ = calibration or calibrate(held_out, merged.problem.subset(rows))
         self._keep(record_of(problem, merged, rows, self.answers_from(held_out), positions))
-
-    _calibrate = _finish  # ALIAS
 
     def answers_from(self, scores: Array) -> Array:
         return self.calibration_.probabilities(scores)
@@ -78,8 +77,6 @@ class ScoringClassifier(ClassifierMixin, Scorer):
         if self.calibration_.independent:
             return choose_labels(probabilities, self.classes_, threshold, costs)
         return self.classes_[choose_classes(probabilities, self.classes_, threshold, costs)]
-
-    _decide = decide  # ALIAS
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> Array:
         """Return a boolean matrix (n, classes): for each sample, the classes that remain possible.

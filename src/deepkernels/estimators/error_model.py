@@ -13,6 +13,8 @@ from deepkernels.solvers.problem import Problem
 
 _MOST_OUTPUTS = 10  # With more, the noise level of each is taken as constant.
 _LEAST_MODEL_SHARE = 0.05  # Of the variance, so that deviations always grow away from the data.
+_FLOOR_SHARES = np.array([0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-4])
+_CLEARLY_LESS_LIKELY = 2.0  # In log likelihood.
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,8 @@ class ErrorScale:
     """sqrt(d^2 + floor) x level(prediction, d, columns), up to a factor, for each output.
 
     d is the model's own deviation, which grows with the distance from the training samples. It
-    can vanish at a setting that was measured several times, so `floors` hold the variance among
-    repeated measurements. `levels` is empty if the noise is taken as constant.
+    can vanish at a training sample although the errors do not, as when a measurement is repeated,
+    so `floors` hold the variance that remains there. `levels` is empty if the noise is taken as constant.
     """
 
     floors: Array
@@ -46,8 +48,10 @@ def learn_errors(
     rows, first, row_of = np.unique(record.rows[record.is_scored], True, True)
     errors, own = targets - predictions, deviations[rows][row_of]
     total = np.average(errors**2, axis=0, weights=weights)
-    repeated = np.minimum(_variance_of_repeats(errors, row_of), (1 - _LEAST_MODEL_SHARE) * total)
-    floors = np.average(own**2, weights=weights) * repeated * reciprocal(total - repeated)
+    repeated = _variance_of_repeats(errors, row_of) * reciprocal(total)
+    shares = np.maximum(repeated, _plausible_floor_share(errors, own, weights))
+    shares = np.minimum(shares, 1 - _LEAST_MODEL_SHARE)
+    floors = np.average(own**2, weights=weights) * shares / (1 - shares)
     scales, levels = np.sqrt(deviations[:, None] ** 2 + floors), []
     row_weights, holdout = np.bincount(row_of, weights), Holdout(record.units[first])
     for output in range(errors.shape[1] if errors.shape[1] <= _MOST_OUTPUTS else 0):
@@ -64,6 +68,20 @@ def learn_errors(
     optimism = 1 + choices / len(rows) + (choices / len(rows)) ** 2
     found = HeldOutErrors(ratios * optimism, weights, len(rows), count)
     return ErrorScale(floors, levels), found, scales[record.rows]
+
+
+def _plausible_floor_share(errors: Array, deviations: Array, weights: Array) -> Array:
+    """Return, for each output, the largest share of constant variance that the errors allow.
+
+    No held-out sample may lie as near to the others as a new one can, so the errors often leave
+    the floor open. They rule a share out if it is clearly less likely than the best, by Laplace.
+    """
+    weights = weights / weights.sum()
+    relative = deviations**2 * reciprocal(weights @ deviations**2)
+    scales = np.sqrt(_FLOOR_SHARES[:, None] + (1 - _FLOOR_SHARES[:, None]) * relative)
+    sizes = np.maximum((weights / scales) @ np.abs(errors), np.finfo(float).tiny)
+    losses = len(errors) * (np.log(sizes) + (np.log(scales) @ weights)[:, None])
+    return _FLOOR_SHARES[np.argmax(losses <= losses.min(axis=0) + _CLEARLY_LESS_LIKELY, axis=0)]
 
 
 def _variance_of_repeats(errors: Array, row_of: Array) -> Array:

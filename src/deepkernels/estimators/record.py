@@ -16,6 +16,7 @@ from deepkernels.solvers.problem import Problem, Task
 
 _LEAST_SAMPLES_TO_WARN = 20
 _CLEAR_GAIN = 1.0  # In standard errors.
+_NEGLIGIBLE_GAIN = 0.1  # In accuracy or R^2.
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,10 @@ class HeldOutRecord:
             and self.score <= self.baseline + 2 * self.standard_error
         ):
             answer = "the mean" if self.task == "values" else "the commonest class"
+            is_ahead = self.score > self.baseline + _NEGLIGIBLE_GAIN
+            degree = "not clearly better" if is_ahead else "no better"
             warn(
-                f"The model is no better than always answering {answer}: its held-out "
+                f"The model is {degree} than always answering {answer}: its held-out "
                 f"{self.measure} is {self.score:.3f} (standard error {self.standard_error:.3f}), "
                 f"against {self.baseline:.3f}. It needs more samples, or more telling ones."
             )

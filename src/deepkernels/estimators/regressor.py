@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from deepkernels.estimators import targets
 from deepkernels.estimators.base import Scorer
 from deepkernels.estimators.error_model import learn_errors
+from deepkernels.estimators.holding_out import holdout_of
 from deepkernels.estimators.record import record_of
 from deepkernels.estimators.target_range import range_of
 from deepkernels.runtime.arrays import Array, as_numbers
@@ -39,7 +40,7 @@ class IntervalRegressor(RegressorMixin, Scorer):
     def _problem(self, y: Any, weights: Array, groups: Any = None, order_by: Any = None) -> Problem:
         problem, self.flat_target_ = targets.value_problem(y, weights)
         self.range_ = range_of(problem.targets[weights > 0], self.target_range)
-        return replace(problem, holdout=targets.holdout_of(groups, order_by, weights))
+        return replace(problem, holdout=holdout_of(groups, order_by, weights))
 
     def _finish(
         self,

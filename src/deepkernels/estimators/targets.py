@@ -10,9 +10,9 @@ from sklearn.utils.validation import column_or_1d
 
 from deepkernels.runtime import limits, memory
 from deepkernels.runtime.arrays import Array, as_numbers
-from deepkernels.runtime.errors import InputError, listed
-from deepkernels.solvers.holdout import Holdout
+from deepkernels.runtime.errors import InputError, listed, warn
 from deepkernels.solvers.problem import Problem
+from deepkernels.table_io.cells import MISSING
 
 
 def _as_targets(y: Any, count: int) -> Array:
@@ -43,51 +43,6 @@ def sample_weights(weights: Any, count: int) -> Array:
     return values.astype(float)
 
 
-def holdout_of(groups: Any, order_by: Any, weights: Array) -> Holdout:
-    """Return how samples are held out. With both arguments, a group counts at its median time."""
-    units = None
-    if groups is not None:
-        units = pd.factorize(_per_sample(groups, "groups", weights))[0]
-    if order_by is None:
-        return Holdout(units)
-    values = _per_sample(order_by, "order_by", weights)
-    if pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer"):
-        raise InputError(
-            f"order_by must hold numbers or dates, not text such as {values.iloc[0]!r}. "
-            "Convert it with pandas.to_datetime."
-        )
-    times = values.rank(method="dense")
-    if units is not None:
-        times = times.groupby(units).transform("median")
-        if times.nunique() < 2:
-            raise InputError(
-                "All groups span the same times, so none is later than another. Give groups to "
-                "score new groups, or order_by to score later rows."
-            )
-    return Holdout.by_time(times.to_numpy())
-
-
-def _per_sample(given: Any, name: str, weights: Array) -> pd.Series:
-    is_pandas = isinstance(given, pd.Series | pd.Index)
-    array = (
-        given.array if is_pandas else np.asarray(given, None if hasattr(given, "dtype") else object)
-    )
-    if array.shape not in (weights.shape, (*weights.shape, 1)):
-        raise InputError(
-            f"{name} must have a value for each of the {len(weights)} samples, but has shape "
-            f"{array.shape}."
-        )
-    values = pd.Series(array if is_pandas else array.ravel()).infer_objects()
-    if values.isna().any():
-        raise InputError(
-            f"{name} has a missing value, first in row {values.isna().argmax()}. Fill it in, or "
-            "drop such rows."
-        )
-    if values[weights > 0].nunique() < 2:
-        raise InputError(f"{name} has one value for all samples, so nothing can be held out by it.")
-    return values
-
-
 def value_problem(y: Any, weights: Array) -> tuple[Problem, bool]:
     """Return the regression problem, and whether y was flat."""
     values = as_numbers(_as_targets(y, len(weights)), "y").astype(float)
@@ -116,11 +71,23 @@ def label_problem(y: Any, weights: Array) -> tuple[Problem, Array]:
         raise InputError(
             f"A classifier needs at least two classes, but y has one class: {listed(classes[:1])}."
         )
+    _warn_of_blank_classes(classes)
     limits.check(len(classes), limits.CLASSES, "Classes", "Is the target a number or an ID?")
     memory.require(
         32 * len(codes) * len(classes), f"A problem of {len(classes)} classes", "Use fewer rows."
     )
     return Problem("classes", np.eye(len(classes))[codes], weights), classes
+
+
+def _warn_of_blank_classes(classes: Array) -> None:
+    """Text such as "nan" is what `astype(str)` leaves of a missing label. NA may be a region."""
+    texts = [label for label in classes.tolist() if isinstance(label, str)]
+    are_codes = len(texts) > 2 and all(len(text) == 2 and text.isupper() for text in texts)
+    if not are_codes and (blank := [text for text in texts if text.strip().lower() in MISSING]):
+        warn(
+            f"Taken as a class, though it looks like a missing label: {listed(blank)}. If it is "
+            "one, drop those samples."
+        )
 
 
 def weigh_classes(problem: Problem, classes: Array, class_weight: Any) -> Problem:

@@ -141,7 +141,7 @@ def _heaviest(model: Any, record: HeldOutRecord, samples: Any, count: int) -> Ar
     """Return the entries of the record that weigh most in each prediction: (n, count)."""
     if takes_tables(model):
         # Copies of a row share its weight. A large table's model keeps only some rows.
-        kept = getattr(model.model_, "row_numbers", None)  # ALIAS
+        kept = model.model_.row_numbers
         kept = np.arange(len(model.model_.rows)) if kept is None else kept
         columns, influence = pd.Index(kept).get_indexer(record.rows), model.model_.influence
     else:

@@ -24,7 +24,6 @@ def squared_errors(held_out: Array, problem: Problem, *, shrink: bool = True) ->
     asks for a ridge about ten times too strong to classify well. Scores that will be averaged with
     others' as they are should not be shrunk.
     """
-    shrink = shrink and not problem.keeps_scale  # ALIAS
     weights = problem.scoring_weights[: held_out.shape[1]]
     mean = problem.weights @ problem.targets / problem.weights.sum()
     targets, scores = problem.targets[: len(weights)] - mean, held_out - mean

@@ -24,10 +24,6 @@ class Merged:
     first: Array
     row_of: Array
 
-    @property
-    def group(self) -> Array:  # ALIAS
-        return self.row_of
-
 
 def merge_identical(samples: Array, problem: Problem) -> Merged:
     """Merge identical samples of one unit into a row, with their total weight and mean target.

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from deepkernels.runtime.arrays import Array
 from deepkernels.solvers.holdout import Holdout
-from deepkernels.solvers.solutions import Fit as Fit  # ALIAS
-from deepkernels.solvers.solutions import Linear as Linear  # ALIAS
-from deepkernels.solvers.solutions import Pairwise as Pairwise  # ALIAS
 
 # One of several classes, any number of labels, or real values.
 Task = Literal["classes", "labels", "values"]
@@ -24,7 +21,6 @@ class Problem:
     targets: Array
     weights: Array
     holdout: Holdout = field(default_factory=Holdout)
-    keeps_scale: bool = False  # ALIAS
 
     def subset(self, rows: Array | slice) -> "Problem":
         holdout = self.holdout.subset(rows)
@@ -55,29 +51,3 @@ class Problem:
     def splits(self, folds: int) -> list[tuple[Array, Array]]:
         """Return the training and test rows of each fold, with the classes spread evenly."""
         return self.holdout.splits(folds, self.targets.argmax(axis=1) * (self.task == "classes"))
-
-    # ALIAS: everything below goes once its callers have moved.
-    @property
-    def judged(self) -> Array:
-        return self.scoring_weights
-
-    def folds(self, count: int) -> list[Array]:
-        return [test for _, test in self.splits(count)]
-
-    def hits(self, scores: Array) -> Array:
-        from deepkernels.solvers.losses import hits
-
-        return hits(scores, self)
-
-    def errors(self, held_out: Array) -> Array:
-        from deepkernels.solvers.losses import squared_errors
-
-        return squared_errors(held_out, self)
-
-
-def __getattr__(name: str) -> Any:  # ALIAS
-    if name not in ("Merged", "merge_identical"):
-        raise AttributeError(name)
-    from deepkernels.solvers import merging
-
-    return getattr(merging, name)

@@ -13,8 +13,6 @@ import numpy as np
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.progress import each
 from deepkernels.solvers.losses import squared_errors
-from deepkernels.solvers.posterior import Posterior as Posterior  # ALIAS
-from deepkernels.solvers.posterior import held_out_variances as held_out_variances  # ALIAS
 from deepkernels.solvers.problem import Problem
 from deepkernels.solvers.solutions import Fit, Linear
 from deepkernels.solvers.spectrum import ROWS_IN_A_BLOCK, Spectrum, eigen

@@ -95,10 +95,7 @@ class TableEstimator(Scorer):
         if trained.solver == "nystrom":  # The model keeps only landmarks, which are not typical.
             self.first_rows_ = rows[merged.first[:_ROWS_KEPT_OF_A_LARGE_TABLE]]
         self.model_, self.solver_ = trained.ensemble, trained.solver
-        names = (member.name for member in getattr(trained.ensemble, "members", ()))
-        self.members_ = getattr(trained.ensemble, "shares", None) or dict(  # ALIAS
-            zip(names, trained.ensemble.weights.tolist(), strict=True)
-        )
+        self.members_ = trained.ensemble.shares
         return trained
 
     def _read(self, X: Any) -> Array:

@@ -1,12 +1,10 @@
 """`NTKClassifier` and `NTKRegressor`: self-tuning models for raw tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 from deepkernels.estimators import machine
 from deepkernels.estimators.classifier import ScoringClassifier
-from deepkernels.estimators.machine import Machine
 from deepkernels.estimators.regressor import IntervalRegressor
 from deepkernels.estimators.targets import weigh_classes
 from deepkernels.runtime.arrays import Array
@@ -17,23 +15,8 @@ from deepkernels.solvers.merging import Merged, merge_identical
 from deepkernels.solvers.problem import Problem
 from deepkernels.tables import paper, scoring
 from deepkernels.tables.base import TableEstimator
-from deepkernels.tables.views import View, fit_view
-
-
-@dataclass(frozen=True)
-class PaperModel:
-    """The paper's SVM, on standardised rows."""
-
-    rows: Array
-    view: View
-    machine: Machine
-
-    def scores(self, rows: Array) -> Array:
-        return self.machine.scores(self.view(rows))
-
-    def influence(self, rows: Array) -> Array:
-        """Return how alike the kernel finds new rows and each of `self.rows`."""
-        return self.machine.kernel(self.view(rows), self.view(self.rows))
+from deepkernels.tables.paper_model import PaperModel
+from deepkernels.tables.views import fit_view
 
 
 class NTKClassifier(TableEstimator, ScoringClassifier):
@@ -145,7 +128,7 @@ class NTKClassifier(TableEstimator, ScoringClassifier):
                     trained.rows,
                     trained.held_out,
                     positions=positions,
-                    calibration=getattr(trained, "calibration", None),
+                    calibration=trained.calibration,
                 )
 
     def _search_as_paper(self, rows: Array, merged: Merged) -> tuple[Array, Array]:

@@ -44,5 +44,5 @@ TYPES = {
     "logistic_member": Stored("tables.members:LogisticMember"),
     "tree_member": Stored("tables.members:TreeMember"),
     "ensemble": Stored("tables.ensemble:Ensemble", upgrades={2: _with_blend}),
-    "paper_model": Stored("tables.estimators:PaperModel"),
+    "paper_model": Stored("tables.paper_model:PaperModel"),
 }
