@@ -29,6 +29,7 @@ from .networks.finite_width import FiniteNetwork as FiniteNetwork
 from .networks.layer import CKNLayer as CKNLayer
 from .networks.supervised import CKNClassifier as CKNClassifier
 from .networks.unsupervised import CKN as CKN
+from .networks.wide import WideCKNClassifier as WideCKNClassifier
 from .preprocessing.stages import ImagePreprocessor as ImagePreprocessor
 from .retrieval.descriptor import CKNDescriptor as CKNDescriptor
 from .retrieval.index import ImageIndex as ImageIndex

@@ -56,10 +56,8 @@ class Supervised(Method):
     def features(
         self, sources: Sequence[Source], names: Sequence[str], placement: Placement
     ) -> Features:
-        from deepkernels.networks.supervised import head_features
-
         classifier = self.classifier.set_params(device=placement.device)
-        return {NAME: head_features(classifier, self.reading(sources))}
+        return {NAME: np.concatenate(list(classifier.feature_batches(self.reading(sources))))}
 
     def machine(self) -> Machine:
         """Return the head as a linear kernel with one weight vector for each class."""

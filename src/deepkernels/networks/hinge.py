@@ -1,5 +1,6 @@
 """The convex head of a supervised CKN: one-versus-all squared hinge loss on fixed features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional
 from deepkernels.runtime.arrays import Array
 
 _MOST_STEPS = 200
+_STRENGTHS = 2.0 ** np.arange(0, -15, -2)  # Times 1 / n.
 _DIRECTIONS, _ROWS_FOR_DIRECTIONS = 512, 4096
 
 
@@ -37,6 +39,26 @@ class Head:
 
     def margins(self, features: Tensor) -> Tensor:
         return features @ self.matrix + self.intercept
+
+
+def search(
+    solve: Callable[[float], tuple[Head, Tensor]],
+    accuracy: Callable[[Tensor], float],
+    count: int,
+    known: float | None,
+) -> tuple[float, Head, Tensor]:
+    """Return the best strength for `count` samples, or the one `known`, and what `solve` gave.
+
+    That is a head and its held-out margins. Strengths fall, so each solve can start from the last.
+    """
+    tried: list[tuple[float, float, Head, Tensor]] = []
+    for strength in _STRENGTHS / count if known is None else [known]:
+        head, margins = solve(float(strength))
+        tried.append((accuracy(margins), float(strength), head, margins))
+        best = max(tried, key=lambda found: found[0])
+        if tried[-1][0] < best[0] - 0.005:  # Past the peak, and weaker ridges are slow to solve.
+            break
+    return best[1:]
 
 
 def solve_head(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkernels.architectures import Architecture
-from deepkernels.networks import anchors
+from deepkernels.networks import anchors, fused
 from deepkernels.networks.layer import CKN_ACTIVATIONS, CKNLayer, GaussianLayer, refuse_extensions
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, blocks
@@ -22,6 +22,7 @@ from deepkernels.runtime.progress import each
 Maps = Callable[[Array], Tensor]
 
 _VALUES_IN_A_CPU_BATCH = 2**21  # The widest map stays in the cache.
+_VALUES_IN_A_FUSED_BATCH, _MOST_IN_A_FUSED_BATCH = 2**26, 128  # Fused layers cut their own parts.
 _VALUES_IN_A_GPU_BATCH = 2**27
 _LEAST_PATCHES, _PATCHES_A_FILTER, _MOST_PATCHES = 20_000, 50, 1_000_000
 _PATCHES_AN_IMAGE = 64
@@ -47,12 +48,23 @@ def as_maps(images: Array, device: torch.device) -> Tensor:
     )
 
 
+def through(layers: list[CKNLayer], maps: Tensor, dtype: torch.dtype) -> Tensor:
+    """Run layers, with the matrix products of those that can be fused in `dtype`."""
+    given = maps.dtype
+    for layer in layers:
+        maps = fused.run(layer, maps.to(dtype)) if fused.can_run(layer) else layer(maps.to(given))
+    return maps.to(given)
+
+
 class Network(nn.Sequential):
     """CKN layers in a row."""
 
     @property
     def layers(self) -> list[CKNLayer]:
         return [layer for layer in self if isinstance(layer, CKNLayer)]
+
+    def forward(self, maps: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        return through(self.layers, maps, dtype)
 
     def assign(self, values: list[Tensor]) -> None:
         with torch.no_grad():
@@ -66,17 +78,20 @@ class Network(nn.Sequential):
         widest = max(
             math.prod(s[0]) * len(layer.weight) for s, layer in zip(sizes, layers, strict=True)
         )
-        on_gpu = layers[0].weight.is_cuda
-        values = _VALUES_IN_A_GPU_BATCH if on_gpu else _VALUES_IN_A_CPU_BATCH
-        return [samples[part] for part in blocks(len(samples), values // widest)]
+        if all(map(fused.can_run, layers)):
+            most = min(_VALUES_IN_A_FUSED_BATCH // widest, _MOST_IN_A_FUSED_BATCH)
+        else:
+            on_gpu = layers[0].weight.is_cuda
+            most = (_VALUES_IN_A_GPU_BATCH if on_gpu else _VALUES_IN_A_CPU_BATCH) // widest
+        return [samples[part] for part in blocks(len(samples), most)]
 
-    def inputs_of(self, depth: int, maps: Maps, samples: Array) -> Iterator[Tensor]:
+    def inputs_of(
+        self, depth: int, maps: Maps, samples: Array, dtype: torch.dtype = torch.float32
+    ) -> Iterator[Tensor]:
         """Yield, in batches, what the samples have become after `depth` layers."""
         for batch in self.batches(samples, maps(samples[:1]).shape[2:]):
             with torch.no_grad():
-                found = maps(batch)
-                for layer in self.layers[:depth]:
-                    found = layer(found)
+                found = through(self.layers[:depth], maps(batch), dtype)
             yield found
 
     def sample_patches(
@@ -120,6 +135,7 @@ def learn_anchors(
     patches: int | None = None,
     oriented: bool = False,
     refine: Callable[[CKNLayer, Tensor, torch.Generator], None] | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> None:
     """Set each layer's filters by spherical k-means, from the input up.
 
@@ -138,7 +154,7 @@ def learn_anchors(
         centres = (
             anchors.orientations(filters)
             if is_fixed
-            else anchors.spherical_kmeans(points, filters, generator)
+            else anchors.spherical_kmeans(points, filters, generator, dtype)
         )
         with torch.no_grad():
             weight.copy_(centres.view_as(weight))

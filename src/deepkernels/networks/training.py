@@ -76,16 +76,20 @@ class Checkpoint:
             )
         return content["runs"]
 
-    def load(self, run: str, device: torch.device) -> State | None:
-        fields = self._runs().get(run)
-        return fields and State(
-            **_converted(fields, np.ndarray, lambda a: torch.tensor(a).to(device))
-        )
+    def read(self, run: str) -> dict[str, Any] | None:
+        return self._runs().get(run)
 
-    def save(self, run: str, state: State) -> None:
-        fields = _converted(vars(state), Tensor, lambda tensor: tensor.detach().cpu().numpy())
+    def write(self, run: str, fields: dict[str, Any]) -> None:
         runs = self._runs() | {run: fields}
         container.write(self.path, {"fingerprint": self.fingerprint, "runs": runs})
+
+    def load(self, run: str, device: torch.device) -> State | None:
+        if (fields := self.read(run)) is None:
+            return None
+        return State(**_converted(fields, np.ndarray, lambda a: torch.tensor(a).to(device)))
+
+    def save(self, run: str, state: State) -> None:
+        self.write(run, _converted(vars(state), Tensor, lambda t: t.detach().cpu().numpy()))
 
 
 def _converted(tree: Any, kind: type, convert: Any) -> Any:

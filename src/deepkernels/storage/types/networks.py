@@ -16,6 +16,10 @@ TYPES = {
         fitted=f"{CLASSIFIER} epochs_ filters_ history_ input_scale_ "
         "preprocessor_ regularization_ solution_",
     ),
+    "wide_ckn_classifier": Stored(
+        "networks.wide:WideCKNClassifier",
+        fitted=f"{CLASSIFIER} filters_ input_scale_ preprocessor_ regularization_ solution_",
+    ),
     "finite_classifier": Stored(
         "networks.finite:FiniteNetworkClassifier",
         fitted="classes_ feature_names_in_ n_features_in_ n_iter_ statistics_ weights_",
