@@ -17,6 +17,9 @@ def train_upscaler(
         str,
         Option("--architecture", metavar="NAME", help="default, or paper for Mairal's 9 x 128."),
     ] = "default",
+    jpeg: Annotated[
+        bool, Option("--jpeg", help="Learn from compressed, slightly blurred and noisy copies.")
+    ] = False,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Start from the shipped weights, at a lower rate.")
     ] = False,
@@ -24,6 +27,14 @@ def train_upscaler(
     batch_size: Annotated[
         int, Option("--batch-size", metavar="N", help="The patches in a batch.")
     ] = 8,
+    precision: Annotated[
+        str,
+        Option(
+            "--precision",
+            metavar="TYPE",
+            help="float32, bfloat16, or auto for the latter where the processor has it.",
+        ),
+    ] = "float32",
     device: options.Device = "cpu",
     quiet: options.Quiet = False,
 ) -> None:
@@ -36,15 +47,17 @@ def train_upscaler(
     if fine_tune and architecture != "default":
         raise InputError("--fine-tune starts from the shipped weights, so it takes their network.")
     paths, checkpoint = image_files(folder), Path(f"{output}.checkpoint")
-    check_writable(output, *paths)
-    if fine_tune:
+    check_writable(output, folder, *paths)
+    if fine_tune or (jpeg and architecture == "default"):
+        # A new model of JPEGs starts from the lossless one, and has further to go.
         model = dk.SuperResolver.pretrained()
-        model.set_params(warm_start=True, learning_rate=model.learning_rate / 10)
+        rate = model.learning_rate / (10 if fine_tune else 2)
+        model.set_params(warm_start=True, learning_rate=rate)
     else:
         network = dk.architectures.super_resolution(architecture)
         model = dk.SuperResolver(network, fold=architecture == "default")
-    model.set_params(max_epochs=epochs, batch_size=batch_size, checkpoint=checkpoint)
-    model.set_params(device=device, progress=not quiet).fit(paths)
+    model.set_params(jpeg=jpeg, max_epochs=epochs, batch_size=batch_size, checkpoint=checkpoint)
+    model.set_params(precision=precision, device=device, progress=not quiet).fit(paths)
     dk.save(model.set_params(checkpoint=None, device="cpu", progress=False), output)
     checkpoint.unlink(missing_ok=True)
     gain = f"{model.history_[-1]:.2f} dB over bicubic on the training images"

@@ -6,24 +6,27 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from deepkernels.architectures import Architecture, super_resolution
 from deepkernels.architectures.layers import check_architecture
-from deepkernels.image_io.images import Source, as_sources
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import as_sources
 from deepkernels.image_io.photos import read_photo
 from deepkernels.networks.estimator import seeded
+from deepkernels.networks.fused import product_type
 from deepkernels.networks.network import Filters, Network, build, learn_anchors, torch_device
 from deepkernels.networks.rules import Adam
 from deepkernels.networks.training import Checkpoint, Trainer
-from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
+from deepkernels.runtime.errors import InputError, check_integer, check_number
 from deepkernels.runtime.files import PathLike
+from deepkernels.runtime.fitting import atomic_fit, fitted_attributes
 from deepkernels.runtime.progress import showing
 from deepkernels.runtime.threads import serial_blas
 from deepkernels.storage.models import load
-from deepkernels.super_resolution.detail import DoublingNetwork
+from deepkernels.super_resolution.detail import Preparation
+from deepkernels.super_resolution.enlarging import enlarge
+from deepkernels.super_resolution.jpeg import Deblocking
 from deepkernels.super_resolution.task import Patches, Restoration, read_planes
-from deepkernels.super_resolution.tiles import enlarge_in_tiles
 
 _RIDGE = 1e-3
 _SAMPLES_FOR_ANCHORS = 1000
@@ -41,9 +44,13 @@ class SuperResolver(BaseEstimator):
             `architectures.super_resolution()`.
         fold: Fold each 2 x 2 block of the enlargement into four channels, which quarters the
             cost. Mairal's network does not.
+        jpeg: Learn from compressed, slightly blurred and noisy copies. Such a model first repairs
+            the blocks with the file's quantisation table, and is told how coarse that is.
         max_epochs: The length of training, in epochs of 100 batches.
         batch_size: The patches in a batch.
         learning_rate: Adam's first rate, which falls to zero by the last epoch.
+        precision: That of the matrix products in `fit`: `"float32"`, `"bfloat16"`, or `"auto"` for
+            the latter on a CPU that has instructions for it.
         warm_start: Let `fit` go on from the present filters, such as the shipped ones.
         checkpoint: A file that is written after each epoch, and from which `fit` resumes.
         device: `"cpu"` or `"cuda"`.
@@ -52,6 +59,7 @@ class SuperResolver(BaseEstimator):
 
     Attributes:
         history_: The gain over bicubic on fixed training patches, in dB, from epoch 0 on.
+        jpeg_model_: Only in the shipped model: the second one, which takes compressed images.
 
     Examples:
         >>> import numpy as np, deepkernels as dk
@@ -60,14 +68,18 @@ class SuperResolver(BaseEstimator):
         (60, 90, 3)
     """
 
+    jpeg_model_: "SuperResolver"
+
     def __init__(
         self,
         architecture: Architecture | None = None,
         *,
         fold: bool = True,
+        jpeg: bool = False,
         max_epochs: int = 20,
         batch_size: int = 8,
         learning_rate: float = 6e-3,
+        precision: str = "float32",
         warm_start: bool = False,
         checkpoint: PathLike | None = None,
         device: str = "cpu",
@@ -76,9 +88,11 @@ class SuperResolver(BaseEstimator):
     ) -> None:
         self.architecture = architecture
         self.fold = fold
+        self.jpeg = jpeg
         self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.precision = precision
         self.warm_start = warm_start
         self.checkpoint = checkpoint
         self.device = device
@@ -91,32 +105,36 @@ class SuperResolver(BaseEstimator):
         with resources.as_file(resources.files(__package__) / "t91.dk") as path:
             shipped = load(path)
         model = cls(device=device, progress=progress)
-        for name in vars(shipped).keys() - shipped.get_params().keys():
-            setattr(model, name, getattr(shipped, name))
+        vars(model).update({name: getattr(shipped, name) for name in fitted_attributes(shipped)})
         return model
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from sharp images: a list of paths, PIL images or arrays, of any sizes."""
         check_integer("max_epochs", self.max_epochs, 0)
         check_integer("batch_size", self.batch_size, 1)
         check_number("learning_rate", self.learning_rate, strict=True)
         architecture, device = self._checked_architecture(), torch_device(self.device)
-        generator, fold = seeded(self.random_state), 2 if self.fold else 1
+        generator, dtype = seeded(self.random_state), product_type(self.precision, device)
+        seed, deblocking = generator.initial_seed(), Deblocking() if self.jpeg else None
+        preparation = Preparation(2 if self.fold else 1, deblocking=deblocking)
         with showing(self.progress), serial_blas():
             planes = read_planes(as_sources(X))
-            checkpoint = self._checkpoint(architecture, planes, generator.initial_seed())
-            patches = Patches(planes, fold, device)
-            network = build(architecture, fold**2, _RIDGE, learn_alpha=True).to(device)
+            checkpoint = self._checkpoint(architecture, planes, seed)
+            patches = Patches(planes, preparation, device)
+            network = build(architecture, preparation.channels, _RIDGE, learn_alpha=True).to(device)
             if self._is_warm():
                 self._copy_filters_to(network)
             else:
                 learn_anchors(network, patches.inputs, _SAMPLES_FOR_ANCHORS, generator)
-            task = Restoration(network, patches, self.batch_size, generator.initial_seed())
-            trainer = Trainer(network, task, Adam(self.learning_rate), generator.initial_seed())
+            task = Restoration(network, patches, self.batch_size, seed, dtype)
+            trainer = Trainer(network, task, Adam(self.learning_rate), seed)
             start = [parameter.detach().clone() for parameter in network.parameters()]
             state = trainer.run(start, self.max_epochs, checkpoint)
         network.assign(state.parameters)
         self.filters_ = Filters.of(network, architecture.readout)
+        self.preparation_ = preparation
+        vars(self).pop("jpeg_model_", None)  # It did not learn from these images.
         self.head_, self.gains_ = (part.cpu().numpy() for part in state.head[:2])
         self.history_ = np.array(state.history)[:, 1]
         return self
@@ -132,10 +150,14 @@ class SuperResolver(BaseEstimator):
         return self.warm_start and hasattr(self, "filters_")
 
     def _copy_filters_to(self, network: Network) -> None:
-        present = list(self.filters_.network(torch_device("cpu")).parameters())
-        if [p.shape for p in present] != [p.shape for p in network.parameters()]:
+        present = [p.data for p in self.filters_.network(torch_device("cpu")).parameters()]
+        # A model of lossless images starts one of JPEGs, with no weight on the hints at first.
+        hints = network.layers[0].weight.shape[1] - present[0].shape[1]
+        present[0] = torch.nn.functional.pad(present[0], (0, 0, 0, 0, 0, hints))
+        shapes_differ = [p.shape for p in present] != [p.shape for p in network.parameters()]
+        if shapes_differ or self.preparation_.fold != (2 if self.fold else 1):
             raise InputError("warm_start needs the architecture and fold of the last fit.")
-        network.assign([parameter.data for parameter in present])
+        network.assign(present)
 
     def _checkpoint(
         self, architecture: Architecture, planes: list[torch.Tensor], seed: int
@@ -149,30 +171,24 @@ class SuperResolver(BaseEstimator):
             "batch_size": self.batch_size,
             "learning_rate": self.learning_rate,
             "seed": seed,
-        }
+        } | ({"jpeg": True} if self.jpeg else {})
         arrays = [plane.numpy() for plane in planes]
         arrays += self.filters_.weights if self._is_warm() else []
         return Checkpoint.of(self.checkpoint, settings, arrays)
 
-    def upscale(self, image: Source, scale: int = 2) -> Any:
+    def upscale(self, image: Source, scale: int = 2, *, source: str | int = "auto") -> Any:
         """Return an image with exactly `scale` (2, 3 or 4) times the height and width.
 
         An array (height, width[, channels]) of grey or RGB values, with or without alpha last,
         gives an array of its own type; floats are not clipped. A path or a PIL image is turned
-        upright and gives a PIL image, except that 16-bit colour, which PIL cannot hold, gives an
-        array.
-        """
-        photo = read_photo(image)
-        return photo.with_pixels(self._enlarged(photo.pixels, scale)).like(image)
+        upright and gives a PIL image, with all the frames of a path. Pixels that PIL cannot hold,
+        such as 16-bit colour, give an array.
 
-    def _enlarged(self, pixels: Any, scale: int) -> Any:
-        check_is_fitted(self, "filters_")
-        check_integer("scale", scale, 1)
-        check_choice("scale", int(scale), (2, 3, 4))
-        device = torch_device(self.device)
-        gains, head = (torch.tensor(part, device=device) for part in (self.gains_, self.head_))
-        doubler = DoublingNetwork(
-            self.filters_.network(device), gains, head, 2 if head.shape[1] == 4 else 1
-        )
-        with showing(self.progress), serial_blas(), torch.no_grad():
-            return enlarge_in_tiles(doubler, pixels, int(scale))
+        Args:
+            image: A path, a PIL image or an array.
+            scale: 2, 3 or 4.
+            source: What the image has been through. `"auto"` goes by a JPEG's own quantisation
+                table, and takes anything else as `"lossless"`. `"jpeg"` insists on the repair, at
+                quality 75 if there is no table, and a number from 1 to 100 names the quality.
+        """
+        return enlarge(self, read_photo(image), scale, source)[0].like(image)

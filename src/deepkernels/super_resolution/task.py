@@ -3,25 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepkernels.image_io.images import Source, read_image
-from deepkernels.image_io.sizing import Failures, none_readable, warn_of_skipped
+from deepkernels.image_io.decoding import Source
+from deepkernels.image_io.images import read_image
+from deepkernels.image_io.sizing import Failures, none_readable, read_each, warn_of_skipped
 from deepkernels.networks.network import Network
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError
 from deepkernels.runtime.progress import each
 from deepkernels.super_resolution.bicubic import resize
-from deepkernels.super_resolution.detail import (
-    features,
-    levelling_gains,
-    luminance,
-    network_input,
-)
+from deepkernels.super_resolution.detail import Preparation, features, levelling_gains, luminance
+from deepkernels.super_resolution.jpeg import damaged_halves
 
 SIDE = 64
 STEPS_AN_EPOCH = 100
@@ -35,12 +33,10 @@ def read_planes(sources: Sequence[Source]) -> list[Tensor]:
     """Return each readable image's luminance; of large or many images, only the middle."""
     side = int(np.clip(math.sqrt(_MOST_PIXELS / len(sources)), 2 * SIDE, _LONGEST_SIDE))
     planes, failures = [], Failures()
-    for index in each(range(len(sources)), "Reading images"):
-        try:
-            pixels = read_image(sources[index], channels=3)
-        except InputError as error:
-            failures[index] = str(error)
-            continue
+    read = partial(read_image, channels=3, guess_depth=True)
+    for _, pixels in read_each(
+        sources, read, failures, each(range(len(sources)), "Reading images")
+    ):
         top, left = (max(0, length - side) // 2 for length in pixels.shape[:2])
         middle = torch.tensor(pixels[top : top + side, left : left + side])
         planes.append(luminance(middle.permute(2, 0, 1))[0])
@@ -55,7 +51,9 @@ def read_planes(sources: Sequence[Source]) -> list[Tensor]:
 class Patches:
     """Random squares of the images at several sizes, drawn on the device."""
 
-    def __init__(self, planes: list[Tensor], fold: int, device: torch.device) -> None:
+    def __init__(
+        self, planes: list[Tensor], preparation: Preparation, device: torch.device
+    ) -> None:
         peak = max(float(plane.abs().max()) for plane in planes)
         reduced = [resize(plane / peak, share).numpy() for plane in planes for share in _REDUCTIONS]
         padded = [
@@ -66,7 +64,7 @@ class Patches:
         self._areas = self._sizes.prod(dim=1)
         self._starts = self._areas.cumsum(0) - self._areas
         self._pixels = torch.from_numpy(np.concatenate([p.ravel() for p in padded])).to(device)
-        self._fold = fold
+        self._preparation = preparation
 
     def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Return the network's inputs, and the detail to predict at each of their positions."""
@@ -84,9 +82,13 @@ class Patches:
         steps = torch.arange(SIDE, device=first.device)
         rows, columns = first[:, None] + down[:, None] * steps, across[:, None] * steps
         truth = self._pixels[rows[:, None, :, None] + columns[:, None, None, :]]
-        enlarged = resize(resize(truth, 1 / 2), 2)
-        detail = functional.pixel_unshuffle(truth - enlarged, self._fold)
-        return network_input(enlarged, self._fold), detail.permute(0, 2, 3, 1).flatten(0, 2)
+        if self._preparation.deblocking is None:
+            small, quantisation = resize(truth, 1 / 2), torch.zeros(0)
+        else:
+            small, quantisation = damaged_halves(truth, generator)
+        enlarged, inputs = self._preparation(small, quantisation)
+        detail = functional.pixel_unshuffle(truth - enlarged, self._preparation.fold)
+        return inputs, detail.permute(0, 2, 3, 1).flatten(0, 2)
 
     def inputs(self, samples: Array) -> Tensor:
         """Return fixed inputs for sample numbers, as `learn_anchors` wants them."""
@@ -116,11 +118,14 @@ class Restoration:
     patches: Patches
     batch_size: int
     seed: int
+    dtype: torch.dtype = torch.float32  # Of the products behind a gradient.
     head: list[Tensor] = field(default_factory=list)
 
-    def _batch(self, gains: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def _batch(
+        self, gains: Tensor, generator: torch.Generator, dtype: torch.dtype = torch.float32
+    ) -> tuple[Tensor, Tensor]:
         inputs, detail = self.patches.draw(self.batch_size, generator)
-        return features(self.network, gains, inputs).flatten(0, 2), detail
+        return features(self.network, gains, inputs, dtype).flatten(0, 2), detail
 
     def solve_head(self) -> tuple[float, float]:
         generator = torch.Generator().manual_seed(self.seed)
@@ -143,7 +148,7 @@ class Restoration:
     def losses(self, generator: torch.Generator) -> Iterator[Tensor]:
         _, gains, objective, bicubic = self.head
         for _ in range(STEPS_AN_EPOCH):
-            found, detail = self._batch(gains, generator)
+            found, detail = self._batch(gains, generator, self.dtype)
             matrix = _least_squares(_moments(found, detail), found.shape[1])
             error = functional.mse_loss(found @ matrix, detail)
             yield (error - objective * detail.square().mean()) / bicubic
