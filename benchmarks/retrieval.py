@@ -5,30 +5,37 @@ Filters, PCA and words are learned from VOC07 photographs, never from the sets t
 - `patches`: each Hessian-affine region of a scene's first image ranks all those of another image.
   A match is right if, through the homography, the two ellipses overlap by half of their union.
 - `regions`: every descriptor on the same Hessian-affine regions, with the same VLAD.
-- `default`: `ImageIndex()`, beside SIFT on the same grid and a colour histogram.
+- `default`: `ImageIndex()`, and each of its two kinds of regions alone.
+- `baselines`: SIFT on the same grid, and a colour histogram.
+- `tuning`: `default` on pairs of views made from other VOC07 photographs, for choosing settings.
 - `speed`: indexing and searching. Use idle cores.
 """
 
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from harness import Record, best_time, parser, show, timed
 from kornia import color, feature
+from PIL import Image
 
 import deepkernels as dk
 from deepkernels.image_io.folders import image_files
 from deepkernels.image_io.images import read_image
 from deepkernels.metrics import average_precision
+from deepkernels.networks.estimator import seeded
 from deepkernels.networks.network import as_maps
-from deepkernels.retrieval import regions, vlad
-from deepkernels.retrieval.encoder import Sampling
+from deepkernels.retrieval import vlad
+from deepkernels.retrieval.encoder import sample_patches
+from deepkernels.retrieval.regions import PATCH, Grid, HessianAffine, Reading
 from deepkernels.runtime.threads import serial_blas
 
 CPU = torch.device("cpu")
 KINDS = ["raw", "white", "grad"]
-SETS = {"ukbench": "UKBench", "holidays": "Holidays"}
+SETS = ["ukbench", "holidays"]
 DEFAULT = dk.ImageIndex()
 DISC = np.array([(x, y) for x in np.linspace(-1, 1, 15) for y in np.linspace(-1, 1, 15)])
 DISC = DISC[np.linalg.norm(DISC, axis=1) <= 1]
@@ -36,9 +43,13 @@ DISC = DISC[np.linalg.norm(DISC, axis=1) <= 1]
 
 def sift(patches, root=False):
     grey = color.rgb_to_grayscale(as_maps(patches, CPU))
-    describe = feature.SIFTDescriptor(regions.SIDE, rootsift=root)
+    describe = feature.SIFTDescriptor(PATCH, rootsift=root)
     with torch.no_grad():
         return torch.cat([describe(part) for part in grey.split(100)]).numpy()
+
+
+def reading(side):
+    return Reading(side, PATCH, 8 * side)
 
 
 def learning_images():
@@ -49,7 +60,8 @@ def learning_images():
 
 @cache
 def learning_patches(count):
-    return Sampling(DEFAULT.size, count).patches(learning_images(), 0, "cpu")
+    sampling = Grid() if count is None else HessianAffine(count)
+    return sample_patches(learning_images(), reading(DEFAULT.size), sampling, 0, "cpu")
 
 
 @cache
@@ -96,9 +108,7 @@ def overlaps(frames, other_frames, homography):
 def match_scene(scene, names):
     describers = {name: describer(name) for name in names}
     first, *others = found = side_by_side(
-        lambda path: regions.hessian_affine(
-            read_image(path, channels=3), options.patch_regions, CPU
-        ),
+        lambda path: HessianAffine(options.patch_regions).find(read_image(path, channels=3), "cpu"),
         sorted(scene.glob("img*")),
     )
     truths = [
@@ -128,7 +138,34 @@ def patches():
     show("Patch matching, mAP", ["descriptor", "mean", *(scene.name for scene in scenes)], rows)
 
 
+def view(photo, side, rng):
+    """Return the left or right of a photograph, tilted, zoomed, in another light, perhaps turned."""
+    width, height = (np.array(photo.size) * rng.uniform([0.5, 0.6], [0.7, 0.9])).astype(int)
+    left, top = side * (photo.width - width), rng.integers(photo.height - height)
+    corners = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
+    corners = (corners + (1 - 2 * corners) * rng.uniform(0, 0.2, (4, 2))) * [width, height]
+    size = tuple((rng.uniform(1.2, 1.6) * np.array([width, height])).astype(int).tolist())
+    seen = photo.transform(size, Image.QUAD, (corners + np.r_[left, top]).ravel(), Image.BICUBIC)
+    lit = (np.asarray(seen) / 255) ** rng.lognormal(0, 0.2) * rng.lognormal(0, 0.05, 3)
+    turns = rng.choice([0, 1, 3], p=[0.9, 0.05, 0.05])
+    return Image.fromarray(np.rot90(255 * lit.clip(0, 1), turns).astype(np.uint8))
+
+
+@cache
+def views():
+    """Write two views of each photograph, numbered as Holidays numbers its groups."""
+    rng, folder = np.random.default_rng(0), Path(scratch.name)
+    photos = image_files(options.data / "images/voc07")[vlad.IMAGES_TO_LEARN_FROM :]
+    for number, path in enumerate(photos[: 6 if options.quick else 120]):
+        for side in 0, 1:
+            shot = view(Image.open(path).convert("RGB"), side, rng)
+            shot.save(folder / f"{100 * number + side:06}.jpg", quality=90)
+    return image_files(folder)
+
+
 def files(name):
+    if name == "views":
+        return views()
     return image_files(options.data / "retrieval" / name)[: 12 if options.quick else None]
 
 
@@ -157,7 +194,7 @@ def on_regions(name):
     vocabularies = {kind: words(kind, options.regions, options.words) for kind in kinds}
 
     def encode(path):
-        blobs = regions.hessian_affine(regions.read_scaled(path, 640), options.regions, CPU).patches
+        blobs = HessianAffine(options.regions).find(reading(640)(path), "cpu").patches
         found = {kind: vlad.aggregate(describer(kind)(blobs), vocabularies[kind]) for kind in kinds}
         return found | {"mix": np.hstack([found[kind] for kind in KINDS])}
 
@@ -165,19 +202,29 @@ def on_regions(name):
 
 
 @cache
-def default_index():
-    return dk.ImageIndex().fit(learning_images())
+def default_encoder():
+    """Return what `ImageIndex().fit` learns, without indexing the images that it learns from."""
+    return DEFAULT._learn(learning_images(), seeded(DEFAULT.random_state).initial_seed())
 
 
 def by_default(name):
-    encoder, vocabulary = default_index().encoder_, words("RootSIFT", None, DEFAULT.n_words)
+    encoder = default_encoder()
 
     def encode(path):
-        image = regions.read_scaled(path, DEFAULT.size)
+        grid, blobs = np.split(vector := encoder(path, "cpu"), [encoder.vocabularies[0].size])
+        return {"`ImageIndex()`": vector, "its grid alone": grid, "its blobs alone": blobs}
+
+    return scores_of(name, encode)
+
+
+def baselines(name):
+    vocabulary = words("RootSIFT", None, DEFAULT.n_words)
+
+    def encode(path):
+        image = reading(DEFAULT.size)(path)
         counts = np.histogramdd(image.reshape(-1, 3).clip(0, 1), 8, [(0, 1)] * 3)[0].ravel()
-        grid = regions.grid_patches(image, 10**6, np.random.default_rng(0))
+        grid = Grid().sample(image, 10**6, np.random.default_rng(0), "cpu")
         return {
-            "`ImageIndex()`": encoder(path, "cpu"),
             "RootSIFT on its grid": vlad.aggregate(sift(grid, root=True), vocabulary),
             "colour histogram": np.sqrt(counts / counts.sum()),
         }
@@ -185,10 +232,11 @@ def by_default(name):
     return scores_of(name, encode)
 
 
-def image_table(title, measure):
-    found = [record.get(f"{measure.__name__}-{name}", measure, name) for name in SETS]
-    rows = [[kind, f"{found[0][kind]:.3f}", f"{found[1][kind]:.1f}"] for kind in found[0]]
-    show(title, ["", *SETS.values()], rows)
+def image_table(title, measure, names=None):
+    names = names or options.sets
+    found = [record.get(f"{measure.__name__}-{name}", measure, name) for name in names]
+    rows = [[kind, *(f"{scores[kind]:.2f}" for scores in found)] for kind in found[0]]
+    show(title, ["", *names], rows)
 
 
 def speed():
@@ -207,10 +255,13 @@ if __name__ == "__main__":
         "patches": patches,
         "regions": partial(image_table, "On Hessian-affine regions", on_regions),
         "default": partial(image_table, "The default index", by_default),
+        "baselines": partial(image_table, "Baselines", baselines),
+        "tuning": partial(image_table, "Views of VOC07 photographs", by_default, ["views"]),
         "speed": speed,
     }
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     arguments.add_argument("--patch-regions", type=int, default=1000, help="in a scene's image")
     arguments.add_argument("--regions", type=int, default=200, help="in a photo")
     arguments.add_argument("--components", type=int, default=1024, help="of a CKN descriptor")
@@ -219,5 +270,6 @@ if __name__ == "__main__":
     if options.quick:
         options.patch_regions, options.regions, options.components, options.words = 30, 30, 16, 4
     record = Record(options, f"retrieval-{options.regions}-{options.components}-{options.words}")
+    scratch = tempfile.TemporaryDirectory()
     for part in options.parts:
         parts[part]()

@@ -13,6 +13,7 @@ from .architectures import ReLU as ReLU
 from .comparison.ranking import plot_pairwise as plot_pairwise
 from .comparison.ranking import rank_models as rank_models
 from .comparison.validation import compare as compare
+from .duplicates.groups import find_duplicates as find_duplicates
 from .estimators.kernel import KernelClassifier as KernelClassifier
 from .estimators.kernel import KernelRegressor as KernelRegressor
 from .images.classifier import ImageClassifier as ImageClassifier

@@ -10,6 +10,7 @@ from deepkernels.cli import (
     audit,
     compare,
     demo,
+    duplicates,
     evaluate,
     explain,
     fit,
@@ -41,6 +42,7 @@ for command in (
     kernel.kernel,
     index.index,
     search.search,
+    duplicates.duplicates,
     upscale.upscale,
     train_upscaler.train_upscaler,
 ):

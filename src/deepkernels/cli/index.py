@@ -27,7 +27,7 @@ def index(
     ] = None,
     regions: Annotated[
         str | None,
-        Option("--regions", metavar="KIND", help="dense (the default) or hessian-affine."),
+        Option("--regions", metavar="KIND", help="both (the default), dense or hessian-affine."),
     ] = None,
     device: options.Device = "cpu",
     quiet: options.Quiet = False,
@@ -38,8 +38,8 @@ def index(
     from deepkernels.image_io.folders import image_files
     from deepkernels.runtime.files import check_writable
 
-    check_writable(output)
     paths = image_files(folder.resolve() if folder.is_dir() else folder)
+    check_writable(output, folder, *paths)
     model = load_as(output, dk.ImageIndex, "index") if output.exists() else dk.ImageIndex()
     before = set(zip(model.paths_, model.stamps_, strict=True)) if output.exists() else set()
     given = {"descriptor": descriptor, "regions": regions}

@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from deepkernels.architectures import Architecture, Exponential, GaussianPool, Layer
 from deepkernels.image_io.images import to_unit_range
 from deepkernels.networks.estimator import seeded
-from deepkernels.networks.network import torch_device
+from deepkernels.networks.network import as_maps, torch_device
 from deepkernels.networks.unsupervised import CKN
 from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.retrieval.projection import fit_projection
-from deepkernels.retrieval.regions import GRID_STEP
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images, blocks
 from deepkernels.runtime.errors import check_choice, check_integer
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import each, showing
 from deepkernels.runtime.threads import serial_blas
 
@@ -98,6 +98,7 @@ class CKNDescriptor(TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from patches (n, height, width, channels), which need no labels."""
         check_choice("kind", self.kind, DESIGNS)
@@ -122,7 +123,7 @@ class CKNDescriptor(TransformerMixin, BaseEstimator):
         """Return float32 unit vectors (n, n_components), to compare by inner product."""
         check_is_fitted(self, "projection_")
         patches, ckn = as_images(X), self.ckn_.set_params(device=self.device)
-        parts = blocks(len(patches), _VALUES_IN_A_BLOCK // math.prod(self._cells()))
+        parts = blocks(len(patches), _VALUES_IN_A_BLOCK // math.prod(_cells(ckn)))
         with showing(self.progress), serial_blas():
             return np.concatenate(
                 [
@@ -131,22 +132,24 @@ class CKNDescriptor(TransformerMixin, BaseEstimator):
                 ]
             )
 
-    def _cells(self) -> tuple[int, int, int]:
-        """Return the height, width and filters of a patch's last map."""
-        architecture, (height, width, _) = self.ckn_.architecture, self.ckn_.preprocessor_.shape_
-        rows, columns = architecture._sizes((height, width))[-1][1]
-        return rows, columns, architecture.layers[-1].filters or 0
 
-    def _describe_grid(self, image: Array) -> Array:
-        """Describe patches on a grid, as windows of one map that they all share."""
-        ckn, (rows, columns, _) = self.ckn_.set_params(device=self.device), self._cells()
-        pools = (layer.pool for layer in ckn.architecture.layers)
-        cell = math.prod(pool.factor for pool in pools if isinstance(pool, GaussianPool))
-        step = max(1, int(GRID_STEP / cell))
-        with torch.no_grad():
-            network = ckn.filters_.network(torch_device(self.device))
-            whole = network(ckn._maps(image[None])(np.arange(1)))[0].permute(1, 2, 0)
-        windows = whole.unfold(0, rows, step).unfold(1, columns, step).permute(0, 1, 3, 4, 2)
-        strips = windows.split(max(1, _VALUES_IN_A_BLOCK // windows[0].numel()))
-        features = (strip.flatten(2).flatten(0, 1).cpu().numpy() for strip in strips)
-        return np.concatenate([self.projection_(normalize(part)) for part in features])
+def _cells(ckn: CKN) -> tuple[int, int, int]:
+    """Return the height, width and filters of a patch's last map."""
+    height, width, _ = ckn.preprocessor_.shape_
+    rows, columns = ckn.architecture.map_sizes((height, width))[-1][1]
+    return rows, columns, ckn.architecture.layers[-1].filters or 0
+
+
+def describe_grid(descriptor: CKNDescriptor, image: Array, step: int) -> Array:
+    """Describe patches about `step` pixels apart, as windows of one map that they all share."""
+    ckn, device = descriptor.ckn_, torch_device(descriptor.device)
+    pools = (layer.pool for layer in ckn.architecture.layers)
+    cell = math.prod(pool.factor for pool in pools if isinstance(pool, GaussianPool))
+    stride, (rows, columns, _) = max(1, int(step / cell)), _cells(ckn)
+    with torch.no_grad():
+        maps = as_maps(ckn.preprocessor_.transform(image[None]), device).div_(ckn.input_scale_)
+        whole = ckn.filters_.network(device)(maps)[0].permute(1, 2, 0)
+    windows = whole.unfold(0, rows, stride).unfold(1, columns, stride).permute(0, 1, 3, 4, 2)
+    strips = windows.split(max(1, _VALUES_IN_A_BLOCK // windows[0].numel()))
+    features = (strip.flatten(2).flatten(0, 1).cpu().numpy() for strip in strips)
+    return np.concatenate([descriptor.projection_(normalize(part)) for part in features])

@@ -1,6 +1,7 @@
 """`ImageIndex`: the vectors of a set of image files, and their search."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,23 +9,27 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from deepkernels.image_io.decoding import Source, is_path
 from deepkernels.image_io.folders import image_files
-from deepkernels.image_io.images import Source, as_sources, is_path
-from deepkernels.image_io.sizing import Failures, none_readable, warn_of_skipped
+from deepkernels.image_io.images import as_sources
+from deepkernels.image_io.sizing import Failures, none_readable, read_each, warn_of_skipped
 from deepkernels.networks.estimator import seeded
 from deepkernels.networks.network import torch_device
 from deepkernels.retrieval.descriptor import DESIGNS, CKNDescriptor
-from deepkernels.retrieval.encoder import Encoder, Sampling
+from deepkernels.retrieval.encoder import Encoder, sample_patches
 from deepkernels.retrieval.projection import Projection, fit_projection
-from deepkernels.retrieval.regions import SIDE
+from deepkernels.retrieval.regions import PATCH, Grid, HessianAffine, Reading, Sampling
 from deepkernels.retrieval.vlad import centring_for, learn_words
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import InputError, check_choice, check_integer
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import each, showing
 from deepkernels.runtime.threads import serial_blas
 
 _MIX = ("raw", "white", "grad")
+_MOST_STRETCH = 8
+_SMALL_PATCH, _CONTEXT = 39, 1.5
 
 
 def _as_paths(paths: Any) -> list[str]:
@@ -53,8 +58,8 @@ class ImageIndex(BaseEstimator):
     Args:
         descriptor: A kind of `CKNDescriptor`, or `"mix"` for the VLADs of `"raw"`, `"white"` and
             `"grad"` side by side.
-        regions: `"dense"`, a grid at four sizes whose patches share their convolutions, or
-            `"hessian-affine"`, which follows rotation and slant but is slower.
+        regions: `"dense"`, a grid at four sizes whose patches share their convolutions;
+            `"hessian-affine"`, blobs that follow rotation and slant; or `"both"`, side by side.
         max_regions: The most Hessian-affine regions in an image.
         size: Larger images are reduced to the area of a square of this side.
         n_words: The size of VLAD's vocabulary. Very few patches get fewer.
@@ -81,7 +86,7 @@ class ImageIndex(BaseEstimator):
         self,
         descriptor: str = "colour",
         *,
-        regions: str = "dense",
+        regions: str = "both",
         max_regions: int = 300,
         size: int = 400,
         n_words: int = 128,
@@ -102,28 +107,21 @@ class ImageIndex(BaseEstimator):
 
     def _check_arguments(self) -> None:
         check_choice("descriptor", self.descriptor, [*DESIGNS, "mix"])
-        check_choice("regions", self.regions, ("dense", "hessian-affine"))
+        check_choice("regions", self.regions, ("both", "dense", "hessian-affine"))
         check_integer("max_regions", self.max_regions, 1)
-        check_integer("size", self.size, SIDE)
+        check_integer("size", self.size, PATCH)
         check_integer("n_words", self.n_words, 1)
         if self.n_components is not None:
             check_integer("n_components", self.n_components, 1)
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from a folder or a list of paths, and index it. Unreadable files are skipped."""
         self._check_arguments()
         paths, device = _as_paths(X), torch_device(self.device)
         seed = seeded(self.random_state).initial_seed()
-        sampling = Sampling(self.size, None if self.regions == "dense" else self.max_regions)
-        descriptors = [
-            CKNDescriptor(kind, device=self.device, random_state=seed)
-            for kind in (_MIX if self.descriptor == "mix" else [self.descriptor])
-        ]
         with showing(self.progress), serial_blas():
-            patches = sampling.patches(paths, seed, self.device)
-            words = [learn_words(d.fit_transform(patches), self.n_words, seed) for d in descriptors]
-            encoder = Encoder(sampling, descriptors, words, centring_for(len(paths)))
-            del patches
+            encoder = self._learn(paths, seed)
             paths, stamps, vectors = self._encode(paths, encoder, None, {})
             projection = None
             if self.n_components is not None:
@@ -132,6 +130,24 @@ class ImageIndex(BaseEstimator):
         self.encoder_, self.projection_ = encoder, projection
         self.paths_, self.stamps_, self.vectors_ = paths, stamps, vectors
         return self
+
+    def _samplings(self) -> list[Sampling]:
+        if self.regions == "both":
+            return [Grid(), HessianAffine(self.max_regions, _SMALL_PATCH, _CONTEXT)]
+        return [Grid() if self.regions == "dense" else HessianAffine(self.max_regions)]
+
+    def _learn(self, paths: list[str], seed: int) -> Encoder:
+        read = Reading(self.size, PATCH, _MOST_STRETCH * self.size)
+        samplings, descriptors, vocabularies = [], [], []
+        for sampling in self._samplings():
+            patches = sample_patches(paths, read, sampling, seed, self.device)
+            for kind in _MIX if self.descriptor == "mix" else [self.descriptor]:
+                descriptor = CKNDescriptor(kind, device=self.device, random_state=seed)
+                samplings.append(sampling)
+                descriptors.append(descriptor)
+                found = descriptor.fit_transform(patches)
+                vocabularies.append(learn_words(found, self.n_words, seed))
+        return Encoder(read, samplings, descriptors, vocabularies, centring_for(len(paths)))
 
     def update(self, X: Any) -> Self:
         """Make the index hold exactly these images, without learning again.
@@ -159,14 +175,13 @@ class ImageIndex(BaseEstimator):
         """Return the readable paths, with their stamps and vectors."""
         torch_device(self.device)  # Its error must not pass for an unreadable file's.
         keys, vectors, failures = [(path, _stamp(path)) for path in paths], dict(known), Failures()
-        for key in each([key for key in keys if key not in known], "Indexing"):
-            try:
-                vectors[key] = self._vector(key[0], encoder, projection)
-            except InputError as error:
-                failures[len(failures)] = str(error)
-                continue
+        new = [key for key in keys if key not in known]
+        encode = partial(self._vector, encoder=encoder, projection=projection)
+        order = each(range(len(new)), "Indexing")
+        for place, vector in read_each([path for path, _ in new], encode, failures, order):
+            vectors[new[place]] = vector
             if len(vectors) == len(known) + 1:
-                size, job = 2 * len(keys) * vectors[key].nbytes, f"An index of {len(keys):,} images"
+                size, job = 2 * len(keys) * vector.nbytes, f"An index of {len(keys):,} images"
                 memory.require(size, job, "Fit on fewer with n_components, then update.")
         kept = [key for key in keys if key in vectors]
         if not kept:

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from deepkernels.image_io.photos import Photo
-from deepkernels.retrieval.regions import read_scaled
+from deepkernels.retrieval.regions import Reading
 from deepkernels.runtime.errors import InputError, warn
+from deepkernels.runtime.text import printable
 
 _CELL, _CAPTION, _GAP, _COLUMNS = 240, 22, 8, 5
 _LONGEST_NAME = 24
@@ -16,7 +17,7 @@ _LONGEST_NAME = 24
 
 def _thumbnail(path: Path) -> Image.Image:
     try:
-        pixels = read_scaled(path, _CELL)
+        pixels = Reading(_CELL, 1, 8 * _CELL)(path)
     except InputError as error:
         warn(f"{error} Its place on the sheet is grey.")
         pixels = np.full((1, 1, 3), 0.8)
@@ -36,8 +37,8 @@ def draw_sheet(query: Path, matches: list[tuple[Path, float]]) -> Photo:
     for row, column, path, label in cells:
         left, top = _GAP + column * across, _GAP + row * down
         sheet.paste(_thumbnail(path), (left, top))
-        name = path.name[-_LONGEST_NAME:].encode(errors="replace").decode()
+        name = printable(path.name)[-_LONGEST_NAME:]
         ImageDraw.Draw(sheet).text(
             (left, top + _CELL + 4), f"{label}  {name}", "black", font_size=13
         )
-    return Photo(np.asarray(sheet))
+    return Photo([np.asarray(sheet)])
