@@ -1,6 +1,8 @@
 """What every benchmark shares: its arguments, a resumable record of results, and tables."""
 
 import argparse
+import hashlib
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -28,17 +30,28 @@ def parser(description):
         "--results",
         type=Path,
         default=Path(__file__).parent / "results",
-        help="folder of finished results; delete a file there to measure it again",
+        help="folder of finished results, which are kept for each version of the code",
     )
     return arguments
 
 
+def code_digest():
+    """Return a digest of the benchmarks, and of the package that would be imported."""
+    package = Path(importlib.util.find_spec("deepkernels").origin).parent
+    paths = [*Path(__file__).parent.glob("*.py"), *package.rglob("*.py"), *package.rglob("*.dk")]
+    return hashlib.sha256(b"".join(sorted(path.read_bytes() for path in paths))).hexdigest()[:12]
+
+
 class Record:
-    """Finished results, one JSON line each, so that a stopped benchmark goes on where it was."""
+    """Finished results, one JSON line each, so that a stopped benchmark goes on where it was.
+
+    Each version of the code has a `folder` of its own, so an old result is never shown as new.
+    """
 
     def __init__(self, options, name):
-        options.results.mkdir(parents=True, exist_ok=True)
-        self.path = options.results / f"{name}{'-quick' if options.quick else ''}.jsonl"
+        self.folder = options.results / code_digest()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.path = self.folder / f"{name}{'-quick' if options.quick else ''}.jsonl"
         lines = self.path.read_text().splitlines() if self.path.exists() else []
         self.done = dict(json.loads(line) for line in lines)
 

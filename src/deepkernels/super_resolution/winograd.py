@@ -52,7 +52,7 @@ class WinogradNetwork:
         self._outputs, self._layers = head.shape[1], []
         for layer, gain in zip(network.layers, gains, strict=True):
             assert layer.log_alpha is not None
-            filters, projection = (part.double().numpy() for part in layer._operators())
+            filters, projection = (part.double().numpy() for part in layer.operators())
             projection = projection * float(gain)
             if layer is network.layers[-1]:
                 projection = projection @ head.numpy()
