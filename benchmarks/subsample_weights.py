@@ -79,7 +79,9 @@ def compare(terms, labels, side):
     for name, weights in candidates(side):
         kept = weights > 0
         row = [name, f"{entries.sum() / entries[kept].sum():.0f}"]
-        for triangle, wanted in zip(np.tensordot(1.0 * weights[kept], terms[kept], 1), exact, strict=True):
+        for triangle, wanted in zip(
+            np.tensordot(1.0 * weights[kept], terms[kept], 1), exact, strict=True
+        ):
             found = held_out(triangle, targets)
             row += [
                 f"{100 * np.mean(found.argmax(1) == labels):.1f}",

@@ -1,17 +1,9 @@
-import hashlib
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
-
-# Numba notices changes only in the file of a cached function, not in those that it calls.
-_sources = b"".join(p.read_bytes() for p in sorted(ROOT.glob("src/deepkernels/kernels/*.py")))
-os.environ["NUMBA_CACHE_DIR"] = str(
-    ROOT / ".numba_cache" / hashlib.sha256(_sources).hexdigest()[:12]
-)
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 

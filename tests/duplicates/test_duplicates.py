@@ -87,7 +87,9 @@ def test_forms_that_differ_in_a_line_stay_apart_even_beside_a_thumbnail():
         page = Image.new("L", (500, 600), 255)
         lines = [f"Item {n}: " + "paid in full " * (1 + n * n % 5) for n in range(20)]
         text = "\n".join([*lines[:9], name, *lines[9:]])
-        ImageDraw.Draw(page).multiline_text((40, 40), text, 0, ImageFont.load_default(13), spacing=9)
+        ImageDraw.Draw(page).multiline_text(
+            (40, 40), text, 0, ImageFont.load_default(13), spacing=9
+        )
         save({f"{name}.png": page})
     assert groups() == []
     save({"small.png": page.resize((100, 120), Image.LANCZOS)})
@@ -188,5 +190,7 @@ def test_alignment_recovers_a_crop():
 
 
 def test_it_needs_no_pytorch():
-    code = "import sys, deepkernels as dk; dk.find_duplicates([]); assert 'torch' not in sys.modules"
+    code = (
+        "import sys, deepkernels as dk; dk.find_duplicates([]); assert 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -126,4 +126,6 @@ def run(module: CKNLayer, maps: Tensor) -> Tensor:
     parts = _channels_last(maps).split(max(1, patches // (maps.shape[2] * maps.shape[3])))
     found = [pooled(_Encode.apply(part, *operators, layer), layer.pool) for part in parts]
     joined = torch.cat(found) if len(found) > 1 else found[0]
-    return _channels_first(joined @ projection.to(maps.dtype))
+    # The projection magnifies its own rounding. A gradient bears that, but features would shift.
+    dtype = maps.dtype if torch.is_grad_enabled() else torch.float32
+    return _channels_first((joined.to(dtype) @ projection.to(dtype)).to(maps.dtype))
