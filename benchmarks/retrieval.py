@@ -139,7 +139,7 @@ def patches():
 
 
 def view(photo, side, rng):
-    """Return the left or right of a photograph, tilted, zoomed, in another light, perhaps turned."""
+    """Return the left or right of a photograph, tilted, zoomed, relit and perhaps turned."""
     width, height = (np.array(photo.size) * rng.uniform([0.5, 0.6], [0.7, 0.9])).astype(int)
     left, top = side * (photo.width - width), rng.integers(photo.height - height)
     corners = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])

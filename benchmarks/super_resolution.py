@@ -1,14 +1,20 @@
 """PSNR of bicubic enlargement and of a `SuperResolver`, by the protocol of the published tables.
 
 Luminance is rounded, cropped to a multiple of the scale, and reduced as MATLAB does. The result is
-rounded and clipped, and scored without a border as wide as the scale.
+rounded and clipped, and scored without a border as wide as the scale. With `--jpeg`, the reduced
+image is saved as a JPEG first.
 """
 
+import io
+import os
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from harness import in_new_process, parser, show, timed
+from harness import parser, show
 from matplotlib import cbook
 from PIL import Image, ImageDraw
 
@@ -16,6 +22,8 @@ import deepkernels as dk
 from deepkernels.image_io.folders import image_files
 from deepkernels.metrics import psnr
 from deepkernels.super_resolution.bicubic import resize
+
+QUALITIES = 95, 90, 75, 50, 30
 
 
 def luminance(path):
@@ -39,9 +47,52 @@ def mean_psnr(paths, enlarge, scale):
     return np.mean(scores)
 
 
-def seconds_to_double(height, width):
-    photo = np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8)
-    return timed(dk.SuperResolver.pretrained().upscale, photo)[1]
+def from_jpeg(enlarge, quality):
+    """Return an enlargement that first stores the small plane as a JPEG."""
+
+    def stored_and_enlarged(plane, scale):
+        file = io.BytesIO()
+        small = Image.fromarray(np.rint(plane).clip(0, 255).astype(np.uint8))
+        small.save(file, "JPEG", quality=quality)
+        return np.asarray(enlarge(Image.open(file), scale), float)
+
+    return stored_and_enlarged
+
+
+def jpeg_gains(paths, model):
+    ways = {
+        "bicubic": lambda image, scale: bicubic(np.asarray(image, float), scale),
+        "the lossless model": partial(model.upscale, source="lossless"),
+        "the JPEG model": partial(model.upscale, source="jpeg"),
+        "`upscale`": model.upscale,
+    }
+    plain, *others = (
+        np.array([mean_psnr(paths, from_jpeg(way, quality), 2) for quality in QUALITIES])
+        for way in ways.values()
+    )
+    rows = [["bicubic", *(f"{value:.2f}" for value in plain)]]
+    for name, found in zip(list(ways)[1:], others, strict=True):
+        rows.append([name, *(f"{gain:+.2f}" for gain in found - plain)])
+    show("Doubling a JPEG: PSNR of bicubic, and gains over it", ["quality", *QUALITIES], rows)
+
+
+def seconds_to_double(size, model, source):
+    """Return the seconds and peak megabytes of a fresh process, with the package in `source`."""
+    arguments = {"source": "jpeg"} if model == "jpeg" else {}
+    code = f"""
+import numpy as np, deepkernels as dk, harness
+photo = np.random.default_rng(0).integers(0, 256, (*{size}, 3), dtype=np.uint8)
+model = dk.SuperResolver.pretrained()
+model.upscale(photo[:32, :32], **{arguments})
+print(harness.timed(model.upscale, photo, **{arguments})[1], harness.peak_megabytes())
+"""
+    path = os.pathsep.join(
+        map(str, [source or Path(dk.__file__).parents[1], Path(__file__).parent])
+    )
+    environment = os.environ | {"PYTHONPATH": path}
+    return map(
+        float, subprocess.check_output([sys.executable, "-c", code], env=environment).split()
+    )
 
 
 def draw(path):
@@ -65,18 +116,24 @@ if __name__ == "__main__":
     arguments.add_argument("folders", type=Path, nargs="*", help="default: Set5 and Set14")
     arguments.add_argument("--model", type=Path, help="default: the shipped weights")
     arguments.add_argument("--speed", action="store_true", help="time 1 and 12 megapixels instead")
+    arguments.add_argument("--baseline", type=Path, help="the src folder of a version to time too")
+    arguments.add_argument("--jpeg", action="store_true", help="double the last folder from JPEG")
     arguments.add_argument("--picture", type=Path, help="draw the manual's picture instead")
     options = arguments.parse_args()
+    model = dk.load(options.model) if options.model else dk.SuperResolver.pretrained()
+    usual = [options.data / "super-resolution" / name for name in ("set5", "set14")]
     if options.picture:
         draw(options.picture)
     elif options.speed:
         sizes = [(100, 100)] if options.quick else [(1000, 1000), (3000, 4000)]
-        runs = {size: in_new_process(seconds_to_double, *size) for size in sizes}
-        rows = [[f"{w} x {h}", f"{s:.1f}", f"{peak:.0f}"] for (h, w), (s, peak) in runs.items()]
-        show("Doubling a colour image", ["pixels", "seconds", "peak MB"], rows)
+        runs = [(size, "lossless", None) for size in sizes] + [(sizes[0], "jpeg", None)]
+        runs += [(sizes[0], "baseline", options.baseline)] * bool(options.baseline)
+        rows = [[*run[:2], *(f"{v:.1f}" for v in seconds_to_double(*run))] for run in runs]
+        show("Doubling a colour image", ["pixels", "model", "seconds", "peak MB"], rows)
+    elif options.jpeg:
+        paths = image_files((options.folders or usual)[-1])
+        jpeg_gains(paths[: 1 if options.quick else None], model)
     else:
-        model = dk.load(options.model) if options.model else dk.SuperResolver.pretrained()
-        usual = [options.data / "super-resolution" / name for name in ("set5", "set14")]
         cases = {
             f"{folder.name} x{scale}": (image_files(folder)[: 1 if options.quick else None], scale)
             for scale in (2, 3, 4)

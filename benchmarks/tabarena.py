@@ -25,13 +25,13 @@ PEERS = [
 ]
 
 
-def error_and_seconds(data, arguments, rows=None):
+def error_and_seconds(data, arguments, step=1):
     import deepkernels as dk
 
     start, is_test = time.process_time(), ~data.is_train
-    X, y, truth = data.X[is_test], data.y[data.is_train][:rows], data.y[is_test]
+    X, y, truth = data.X[is_test], data.y[data.is_train][::step], data.y[is_test]
     model = dk.NTKRegressor if data.metric == "rmse" else dk.NTKClassifier
-    model = model(**arguments).fit(data.X[data.is_train][:rows], y)
+    model = model(**arguments).fit(data.X[data.is_train][::step], y)
     if data.metric == "rmse":
         error = root_mean_squared_error(truth, model.predict(X))
     elif data.metric == "log_loss":
@@ -47,7 +47,7 @@ def measure(options, name, arguments, source=None):
         sys.path.insert(0, str(source))
     warnings.simplefilter("ignore")
     record, sets = Record(options, f"tabarena-{name}"), chosen_sets(options)
-    error_and_seconds(sets[0], arguments, rows=100)
+    error_and_seconds(sets[0], arguments, step=5)
     return [record.get(data.name, error_and_seconds, data, arguments) for data in sets]
 
 

@@ -12,6 +12,7 @@ from sklearn.preprocessing import normalize
 import deepkernels as dk
 from deepkernels.metrics import average_precision
 from deepkernels.retrieval import descriptor, encoder, regions, vlad
+from deepkernels.retrieval.descriptor import describe_grid
 from deepkernels.retrieval.projection import Sketch, fit_projection
 
 CPU = torch.device("cpu")
@@ -155,13 +156,13 @@ def test_a_patch_matches_its_shifted_self(narrow, monkeypatch, approximation):
 def test_windows_of_a_shared_map_are_like_patches_cut_out(index):
     model, image = index.encoder_.descriptors[0], CHINA[150:225, 100:187] / np.float32(255)
     cut = [image[top:, left:][:51, :51] for top in (0, 12, 24) for left in (0, 12, 24, 36)]
-    cosines = np.sum(model._describe_grid(image) * model.transform(np.array(cut)), axis=1)
+    cosines = np.sum(describe_grid(model, image, 12) * model.transform(np.array(cut)), axis=1)
     assert cosines.min() > 0.9
 
 
 def test_regions_turn_with_the_image():
     image = CHINA[120:249, 100:229] / np.float32(255)
-    first, turned = (regions.hessian_affine(way, 20, CPU) for way in (image, np.rot90(image)))
+    first, turned = (regions.HessianAffine(20).find(way, "cpu") for way in (image, np.rot90(image)))
     flat = [normalize((r.patches - 0.4).reshape(20, -1)) for r in (first, turned)]
     assert np.median((flat[0] @ flat[1].T).max(axis=1)) > 0.95
 

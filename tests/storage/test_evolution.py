@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import json
+import pkgutil
 import shutil
 
 import numpy as np
@@ -13,9 +15,10 @@ import deepkernels as dk
 from deepkernels.architectures import layers
 from deepkernels.networks.training import Trainer
 from deepkernels.storage import migrations
-from deepkernels.storage.encoding import fingerprint
+from deepkernels.storage.encoding import encode, fingerprint
+from deepkernels.storage.objects import describe
 from deepkernels.storage.schema import Node, Stored
-from deepkernels.storage.types import TYPES
+from deepkernels.storage.types import PRODUCTS, TYPES
 from deepkernels.stores.tiles import Job
 
 VERSIONS = sorted(FIXTURES.glob("v*"))
@@ -81,6 +84,27 @@ def test_a_checkpoint_resumes_with_its_own_settings_only(release, folder, tmp_pa
     assert len({generator.initial_seed() for _, _, generator, _ in passes}) == 1
     stored = dk.load(folder / "images-ckn-classifier.dk")
     np.testing.assert_array_equal(model.history_[:3], stored.history_)
+
+
+def test_no_two_types_share_a_name():
+    assert sum(len(product.TYPES) for product in PRODUCTS) == len(TYPES)
+
+
+def test_the_defaults_that_files_leave_out_never_change():
+    """A file omits these arguments, so another default would change what it means."""
+    pinned = json.loads((FIXTURES / "omitted_defaults.json").read_text())
+    assert omitted_defaults() == pinned
+
+
+def omitted_defaults():
+    found = {}
+    for name, stored in TYPES.items():
+        if stored.is_setting:
+            kind = pkgutil.resolve_name(f"deepkernels.{stored.place}")
+            for argument in inspect.signature(kind).parameters.values():
+                if argument.default is not argument.empty:
+                    found[f"{name}.{argument.name}"] = encode(describe(argument.default), {})
+    return found
 
 
 def test_a_fingerprint_follows_values_and_not_their_spelling():

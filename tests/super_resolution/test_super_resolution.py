@@ -5,6 +5,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
@@ -15,6 +16,7 @@ from deepkernels.metrics import psnr
 from deepkernels.networks import training
 from deepkernels.super_resolution import task, tiles
 from deepkernels.super_resolution.bicubic import resize
+from deepkernels.super_resolution.detail import Preparation
 
 PHOTO = load_sample_image("china.jpg")
 SMALL = PHOTO[180:204, 200:232]
@@ -124,18 +126,20 @@ def test_sixteen_bits_are_kept(run, shipped, rng, tmp_path, channels, suffix):
     run("upscale", "deep.png", "-o", f"big.{suffix}")
     np.testing.assert_array_equal(imagecodecs.imread(f"big.{suffix}"), shipped.upscale(pixels))
     np.testing.assert_array_equal(
-        read_photo(f"big.{suffix}").pixels.squeeze(), shipped.upscale(pixels)
+        read_photo(f"big.{suffix}").frames[0].squeeze(), shipped.upscale(pixels)
     )
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_deep_colour_is_turned_like_any_other(monkeypatch, tmp_path, orientation):
+def test_deep_colour_is_turned_like_any_other(tmp_path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     Image.fromarray(SMALL).save(tmp_path / "turned.png", exif=exif)
-    expected = read_photo(tmp_path / "turned.png").pixels
-    monkeypatch.setattr("deepkernels.image_io.photos._has_deep_colour", lambda *_: True)
-    np.testing.assert_array_equal(read_photo(tmp_path / "turned.png").pixels, expected)
+    deep, tag = SMALL.astype(np.uint16) * 257, (0x0112, "H", 1, orientation)
+    tifffile.imwrite(tmp_path / "turned.tif", deep, extratags=[tag])
+    with Image.open(tmp_path / "turned.png") as image:
+        expected = np.asarray(ImageOps.exif_transpose(image), np.uint16) * 257
+    np.testing.assert_array_equal(read_photo(tmp_path / "turned.tif").frames, [expected])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +165,10 @@ def test_patches_are_squares_of_the_image_in_all_eight_ways(monkeypatch):
     monkeypatch.setattr(task, "_REDUCTIONS", [1.0])
     monkeypatch.setattr(task, "resize", lambda planes, factor: planes * (factor == 1))
     plane = torch.arange(64 * 65.0).view(64, 65)
-    _, detail = task.Patches([plane], 1, "cpu").draw(200, torch.Generator().manual_seed(0))
+    monkeypatch.setattr("deepkernels.super_resolution.detail.resize", task.resize)
+    _, detail = task.Patches([plane], Preparation(1), "cpu").draw(
+        200, torch.Generator().manual_seed(0)
+    )
     squares = [plane[:, left : left + 64] for left in (0, 1)]
     ways = [way.rot90(turns) for s in squares for way in (s, s.T) for turns in range(4)]
     drawn = (detail.view(200, -1) * plane.max()).round()

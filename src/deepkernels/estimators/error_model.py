@@ -23,7 +23,7 @@ class ErrorScale:
 
     d is the model's own deviation, which grows with the distance from the training samples. It
     can vanish at a training sample although the errors do not, as when a measurement is repeated,
-    so `floors` hold the variance that remains there. `levels` is empty if the noise is taken as constant.
+    so `floors` hold the variance that remains there. With no `levels`, the noise is constant.
     """
 
     floors: Array

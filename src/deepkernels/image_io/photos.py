@@ -61,7 +61,7 @@ class Photo:
         if len(self.frames) == 1:
             return self._as_pil(first)
         file = io.BytesIO()  # Only an image that PIL has opened can have frames.
-        self._encode(file, "PNG" if self.durations else "TIFF")
+        self.encode(file, "PNG" if self.durations else "TIFF")
         return Image.open(file)
 
     def _suits_pillow(self) -> bool:
@@ -102,9 +102,9 @@ class Photo:
         if self._has_alpha() and name in _OPAQUE_STILLS:
             frames = [frame[..., :-1] for frame in frames]
         with replacing(path) as draft, draft.open("wb") as file:
-            replace(self, frames=frames)._encode(file, name)
+            replace(self, frames=frames).encode(file, name)
 
-    def _encode(self, file: IO[bytes], name: str) -> None:
+    def encode(self, file: IO[bytes], name: str) -> None:
         if name == "TIFF":
             self._encode_pages(file)
         elif self._suits_pillow():

@@ -44,12 +44,12 @@ def fit_members(
     placement: Placement,
 ) -> Fitted:
     """Fit on distinct images in random order. The first proposer and symmetry are favoured."""
-    judged = _rows_to_choose_by(problem)
+    chosen_by = _rows_to_choose_by(problem)
     names = [name for proposer in proposers for name in proposer.names]
-    features = features_of(proposers, picked(sources, judged), names, placement)
+    features = features_of(proposers, picked(sources, chosen_by), names, placement)
     members, candidates = _candidates(proposers, features, symmetries, placement)
-    everything = np.arange(len(judged))
-    choice = candidates.choose(problem.subset(judged), everything)
+    everything = np.arange(len(chosen_by))
+    choice = candidates.choose(problem.subset(chosen_by), everything)
     kernel = WeightedKernel(
         [
             replace(member.limited_to(choice.symmetry), weight=float(weight))
@@ -60,14 +60,14 @@ def fit_members(
     used = [member.name for member in kernel.members]
     methods = [p.limited_to(used) for p in proposers if not set(used).isdisjoint(p.names)]
     rows, held_out = kernel.rows(features), None
-    if len(judged) == len(sources):
+    if len(chosen_by) == len(sources):
         gram = machine.looking_up(candidates.gram(choice, everything).__getitem__)
         fit, solver = machine.solve(gram, everything, problem, solver)
         if solver == "ridge" and not candidates.is_single:
             held_out = candidates.nested_scores(problem)
     else:  # The choice is firm, and most images had no part in it.
         del features, candidates
-        rows = _completed(rows, judged, kernel, methods, sources, placement)
+        rows = _completed(rows, chosen_by, kernel, methods, sources, placement)
         fit, solver = machine.solve(kernel, rows, problem, solver)
     ridge = () if solver == "svm" else (problem.weights[fit.support], fit.regularization)
     model = ImageModel(

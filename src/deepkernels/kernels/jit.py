@@ -88,7 +88,7 @@ def compiled(function: Function) -> Function:
     """Compile a function that Python calls, cached on disk wherever Numba can write."""
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError, OSError):  # There is no folder to write to, or no source to read.
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = _Cache(function)  # noqa: SLF001 (Numba has no public hook)
     return cast(Function, dispatcher)
 
 

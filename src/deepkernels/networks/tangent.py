@@ -77,7 +77,7 @@ def tangent_features(
 def _mean_outer_product(left: Tensor, right: Tensor, pool: Pool | None) -> Tensor:
     """Pair every gate with every projection: averaged over positions, that is one cheap product."""
     down, across = (
-        np.full(side, 1 / side) if pool is None else pool._weights(side).mean(axis=0)
+        np.full(side, 1 / side) if pool is None else pool.weights(side).mean(axis=0)
         for side in left.shape[1:3]
     )
     weighted = left * torch.tensor(np.outer(down, across)[..., None]).to(left)

@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 
 from deepkernels.kernels.base import DeepKernel
-from deepkernels.kernels.simd import LANES
 from deepkernels.runtime.arrays import Array, blocks
 
 Tile = tuple[slice, slice]
 
 _SECONDS_A_TILE = 20  # The most work that a stopped worker should lose.
-_SIDES = (4 * LANES, 1024)
+_SIDES, _SIDE_STEP = (32, 1024), 16  # Whole vectors on any processor.
 _LEAST_TILES_A_SIDE = 8  # So that even a small matrix spreads over workers.
 _MOST_TILES_A_SIDE = 256  # Each tile is a file.
 
@@ -27,7 +26,7 @@ class Job:
         longest = max(len(self.X), len(self.Y))
         side = math.sqrt(_SECONDS_A_TILE / self.kernel.seconds_a_pair(self.X.shape[1:]))
         side = max(min(side, longest / _LEAST_TILES_A_SIDE), longest / _MOST_TILES_A_SIDE)
-        return LANES * math.ceil(min(max(side, _SIDES[0]), _SIDES[1]) / LANES)
+        return _SIDE_STEP * math.ceil(min(max(side, _SIDES[0]), _SIDES[1]) / _SIDE_STEP)
 
     def tiles(self, side: int) -> list[Tile]:
         """Return the tiles to compute: of a symmetric matrix, the upper triangle."""

@@ -32,6 +32,11 @@ _RIDGE = 1e-3
 _SAMPLES_FOR_ANCHORS = 1000
 
 
+def _shipped(name: str) -> Any:
+    with resources.as_file(resources.files(__package__) / name) as path:
+        return load(path)
+
+
 class SuperResolver(BaseEstimator):
     """Enlarges images with a supervised CKN that restores what bicubic doubling blurs.
 
@@ -101,10 +106,12 @@ class SuperResolver(BaseEstimator):
 
     @classmethod
     def pretrained(cls, *, device: str = "cpu", progress: bool = False) -> Self:
-        """Return the model that ships with the package, trained on the T91 photographs."""
-        with resources.as_file(resources.files(__package__) / "t91.dk") as path:
-            shipped = load(path)
-        model = cls(device=device, progress=progress)
+        """Return the model that ships with the package, trained on the T91 photographs.
+
+        It hands compressed images to a second one, `jpeg_model_`.
+        """
+        model, shipped = cls(device=device, progress=progress), _shipped("t91.dk")
+        model.jpeg_model_ = _shipped("t91-jpeg.dk")
         vars(model).update({name: getattr(shipped, name) for name in fitted_attributes(shipped)})
         return model
 

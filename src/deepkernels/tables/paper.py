@@ -45,7 +45,7 @@ def search(rows: Array, problem: Problem, train: Array, validation: Array) -> tu
     """
     kernels = [(depth, frozen) for depth in _DEPTHS for frozen in range(depth + 1)]
     settings = [Setting(*kernel, cost) for kernel in kernels for cost in _COSTS]
-    fitted, judged = problem.subset(train), problem.subset(validation)
+    fitted, tested = problem.subset(train), problem.subset(validation)
     scores: dict[Setting, Array] = {}
 
     def try_costs(choice: tuple[int, int]) -> None:
@@ -57,7 +57,7 @@ def search(rows: Array, problem: Problem, train: Array, validation: Array) -> tu
             advance(1)
 
     def hits(setting: Setting) -> float:
-        return round(float(judged.weights @ judged.hits(scores[setting])), 9)
+        return round(float(tested.weights @ hits(scores[setting], tested)), 9)
 
     with capped_iterations(), tracking("Searching the paper's grid", len(settings)) as advance:
         run_tasks(try_costs, kernels, min(thread_count(None), 4))

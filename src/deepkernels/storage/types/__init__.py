@@ -14,8 +14,5 @@ from deepkernels.storage.types import (
     photos,
 )
 
-TYPES = {
-    name: stored
-    for product in (kernels, estimators, columns, ensembles, networks, images, photos)
-    for name, stored in product.TYPES.items()
-}
+PRODUCTS = kernels, estimators, columns, ensembles, networks, images, photos
+TYPES = {name: stored for product in PRODUCTS for name, stored in product.TYPES.items()}

@@ -20,7 +20,7 @@ def _with_samplings(encoder: Node) -> Node:
         fields = {"count": count, "context": 1.0, "shape_patch": 19, "least_response": 1e-6}
         sampling = Node("hessian_affine", fields)
     return encoder.without("sampling").with_fields(
-        read=Node("image_reading", {"side": side, "shortest": 51, "longest": 8 * side}),
+        read=Node("region_reading", {"side": side, "shortest": 51, "longest": 8 * side}),
         samplings=[sampling.with_fields(patch=51)] * len(encoder.fields["descriptors"]),
     )
 
@@ -36,7 +36,7 @@ TYPES = {
     "components": Stored("retrieval.projection:Components"),
     "sketch": Stored("retrieval.projection:Sketch"),
     "ckn_descriptor": Stored("retrieval.descriptor:CKNDescriptor", fitted="ckn_ projection_"),
-    "image_reading": Stored("retrieval.regions:Reading"),
+    "region_reading": Stored("retrieval.regions:Reading"),
     "region_grid": Stored("retrieval.regions:Grid"),
     "hessian_affine": Stored("retrieval.regions:HessianAffine"),
     "image_encoder": Stored("retrieval.encoder:Encoder", upgrades={2: _with_samplings}),
