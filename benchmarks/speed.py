@@ -3,12 +3,16 @@
 With `--device cuda`, it checks the GPU against the reference values and times it.
 """
 
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import plain_cntk
+import roofline
+import time_kernels
 from harness import best_time, in_new_process, parser, show, timed
 from scipy import linalg
 from sklearn.datasets import make_classification
@@ -19,7 +23,6 @@ import deepkernels as dk
 
 HERE = Path(__file__).parent
 rng = np.random.default_rng(0)
-ours = {}
 
 
 def compared(work, seconds, baseline, baseline_seconds):
@@ -32,34 +35,98 @@ def alternating(functions, repeats):
     return np.min([[best_time(f, 2) for f in functions] for _ in range(repeats)], axis=0)
 
 
+def cases(options):
+    """Return the blocks on which other code is timed too, by name."""
+    rows, side = (400, 8) if options.quick else (4000, 32)
+    dense = {"shape": [rows, 32], "dtype": "float64", "batches": [rows // k for k in (1, 4, 16)]}
+    conv = {"shape": [16, side, side, 3], "dtype": "float32", "batches": [1, 2, 4]}
+
+    def stack(depth, **layer):
+        return {"layers": [layer] * depth, "dimensions": 2, "readout": "average"}
+
+    networks = {name: {"depth": 4, "activation": name.lower()} for name in ("ReLU", "Erf", "GELU")}
+    return {f"dense {name}": dense | {"network": found} for name, found in networks.items()} | {
+        "14-layer CNTK": conv | {"network": stack(14, activation="relu")},
+        "5 Erf layers with a bias": conv | {"network": stack(5, activation="erf", bias_std=0.3)},
+    }
+
+
+def timed_by(peer, python, chosen, source=None):
+    command = [python, HERE / "time_kernels.py", peer, json.dumps(chosen)]
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
 def dense(options):
     X, Y = rng.normal(size=(2, 400 if options.quick else 4000, 32))
-    calls = [lambda k=k: k(X, Y) for k in (dk.DenseKernel(4), dk.DenseKernel(20), rbf_kernel)]
-    ours["dense"], deep, rbf = alternating(calls, 5)
-    for depth, seconds in (4, ours["dense"]), (20, deep):
-        yield compared(
-            f"dense NTK, {len(X)} x {len(Y)} x 32, depth {depth}", seconds, "`rbf_kernel`", rbf
-        )
+    kernels = dk.DenseKernel(4), dk.DenseKernel(20), rbf_kernel, lambda X, Y: X @ Y.T
+    shallow, deep, rbf, product = alternating([lambda k=k: k(X, Y) for k in kernels], 5)
+    work = f"dense NTK, {len(X)} x {len(Y)} x 32, depth 4"
+    yield compared(work, shallow, "`rbf_kernel`", rbf)
+    yield compared("the same", shallow, "the bare matrix product", product)
+    yield compared("the same at depth 20", deep, "depth 4", shallow)
 
 
 def conv(options):
-    side = 8 if options.quick else 32
+    side, cntk = 8 if options.quick else 32, dk.architectures.cntk(14)
     X, Y = rng.normal(size=(2, 16, side, side, 3))
-    kernels = [dk.ConvKernel(dk.architectures.cntk(14), n_jobs=threads) for threads in (1, 2)]
+    kernels = [dk.ConvKernel(cntk, n_jobs=threads) for threads in (1, 2)]
     kernels.append(dk.ConvKernel(dk.architectures.myrtle(10), kind="nngp", n_jobs=1))
     np.testing.assert_allclose(kernels[0](X[:1], Y[:1]), plain_cntk.cntk(X[0], Y[0], 14), 1e-5)
-    one, ours["conv"], myrtle = alternating([lambda k=k: k(X, Y) for k in kernels], 2) / 16**2
+    one, two, myrtle = alternating([lambda k=k: k(X, Y) for k in kernels], 2) / 16**2
     plain = best_time(lambda: plain_cntk.cntk(X[0], Y[0], 14), 3)
     yield compared("14-layer CNTK, a pair, one thread", one, "NumPy", plain)
-    yield compared("the same, two threads", ours["conv"], "one thread", one)
+    yield compared("the same", one, "the roofline", roofline.least_seconds(14 * side**4))
+    yield compared("the same, two threads", two, "one thread", one)
     yield compared("Myrtle-10 NNGP, a pair, one thread", myrtle, "14-layer CNTK", one)
+    many = rng.normal(size=(2, 64, side, side, 3))
+    for step in 4, 6:
+        kernel = dk.ConvKernel(cntk, subsample=step, n_jobs=1)
+        seconds = best_time(lambda kernel=kernel: kernel(*many), 2) / 64**2
+        yield compared(f"14-layer CNTK, `subsample={step}`, a pair", seconds, "exact", one)
+    if options.baseline:
+        chosen = {name: cases(options)[name] for name in ("dense ReLU", "14-layer CNTK")}
+        before = timed_by("baseline", sys.executable, chosen, options.baseline)
+        for name, case in chosen.items():
+            seconds = best_time(time_kernels.ours(case, 1), 4)
+            yield compared(f"{name}, a block, one thread", seconds, "the baseline", before[name])
+        yield compared("Myrtle-10, a pair", myrtle, "its CNTK", before["14-layer CNTK"] / 16**2)
+
+
+def peers(options):
     if options.neural_tangents:
-        printed = subprocess.check_output(
-            [options.neural_tangents, HERE / "time_neural_tangents.py"]
-        )
-        for name, seconds in zip(("dense", "conv"), map(float, printed.split()), strict=True):
-            if name in ours:
-                yield compared(f"{name}, all cores", ours[name], "neural-tangents", seconds)
+        theirs = timed_by("neural-tangents", options.neural_tangents, cases(options))
+        for name, case in cases(options).items():
+            seconds = best_time(time_kernels.ours(case), 3)
+            yield compared(f"{name}, a block, all cores", seconds, "neural-tangents", theirs[name])
+
+
+def empirical_run(count, is_ours):
+    """Time the kernel of a network of a million parameters, or the recipe of torch.func."""
+    import torch
+    from torch import func, nn
+
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 14 * 14, 160), nn.ReLU()
+    network, X = nn.Sequential(*layers, nn.Linear(160, 1)), torch.randn(count, 3, 16, 16)
+
+    def plain():
+        values = {name: value.detach() for name, value in network.named_parameters()}
+        jacobian = func.jacrev(lambda p, x: func.functional_call(network, p, x[None])[0])
+        parts = func.vmap(jacobian, (None, 0))(values, X).values()
+        return sum(part.flatten(1) @ part.flatten(1).T for part in parts).numpy()
+
+    dk.empirical_kernel(network, X[:2])
+    return timed(lambda: dk.empirical_kernel(network, X) if is_ours else plain())
+
+
+def empirical(options):
+    count = 20 if options.quick else 500
+    runs = [in_new_process(empirical_run, count, is_ours) for is_ours in (True, False)]
+    ((found, seconds), peak), ((expected, plain), plain_peak) = runs
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+    work = f"`empirical_kernel`, {count} inputs ({peak:.0f} MB)"
+    yield compared(work, seconds, f"`torch.func` ({plain_peak:.0f} MB)", plain)
 
 
 def table(rows, columns):
@@ -86,7 +153,7 @@ def tables(options):
 def images(options):
     import torch
 
-    count, fitted, side = (20, 20, 256) if options.quick else (2000, 1280, 2048)
+    count, side = (20, 256) if options.quick else (2000, 2048)
     pixels = rng.integers(0, 256, (count, 32, 32, 3), dtype=np.uint8)
     ckn = dk.CKN(dk.architectures.unsupervised_ckn("small"), preprocessing="whiten_patches").fit(
         pixels
@@ -103,16 +170,6 @@ def images(options):
         f"its products at {rate / 1e9:.0f} GFLOP/s",
         operations / rate,
     )
-    model, seconds = timed(dk.ImageClassifier().fit, pixels[:fitted], np.arange(fitted) % 10)
-    yield [f"`ImageClassifier`, fitting {fitted}", f"{seconds:.0f} s", "", "", ""]
-    model.set_params(mirror=True).fit(pixels[:fitted], np.arange(fitted) % 10)
-    yield [
-        "predicting, with mirrors",
-        f"{count / timed(model.predict, pixels)[1]:.0f} a second",
-        "",
-        "",
-        "",
-    ]
 
 
 def cntk_of(count, side):
@@ -151,10 +208,13 @@ def cuda(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (dense, conv, tables, images, footprint)}
+    parts = {
+        part.__name__: part for part in (dense, conv, peers, empirical, tables, images, footprint)
+    }
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--neural-tangents", metavar="PYTHON", help="an interpreter that has it")
+    arguments.add_argument("--baseline", type=Path, help="the src folder of another version")
     arguments.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = arguments.parse_args()
     chosen = [cuda] if options.device == "cuda" else [parts[name] for name in options.parts]

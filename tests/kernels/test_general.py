@@ -20,7 +20,27 @@ def test_matches_neural_tangents(name):
     case = FURTHER_LAYERS["kernels"][name]
     for kind in "nngp", "ntk":
         found = kernel_of(case["network"], kind=kind)(case["X"], case["Y"])
-        assert relative_error(found, case[kind]) < 1e-7
+        # Their quadrature of tanh is itself off by 1e-7; the next test holds ours to the integrals.
+        assert relative_error(found, case[kind]) < (1e-6 if "tanh" in name else 1e-7)
+
+
+def test_a_hermite_series_matches_the_integrals():
+    case, z = FURTHER_LAYERS["kernels"]["dense tanh"], np.linspace(-9, 9, 601)
+    kernel, density = kernel_of(case["network"]), np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
+    w, b = kernel.weight_std**2, kernel.bias_std**2
+
+    def moment(f, p, q, s):
+        r = min(s / (p * q) ** 0.5, 1)
+        others = f(q**0.5 * (r * z[:, None] + (1 - r * r) ** 0.5 * z))
+        return density * f(p**0.5 * z) @ others @ density
+
+    x, y = np.array(case["X"][0]), np.array(case["Y"][0])
+    p, q, s, t = (w * product + b for product in (x @ x, y @ y, x @ y, x @ y))
+    for _ in range(kernel.depth):
+        t *= moment(lambda u: np.cosh(u) ** -2, p, q, s)
+        p, q, s = (w * moment(np.tanh, *pair) + b for pair in ((p, p, p), (q, q, q), (p, q, s)))
+        t = w * t + s
+    assert kernel([x], [y])[0, 0] == pytest.approx(t, rel=1e-9)
 
 
 def random_layer(rng):

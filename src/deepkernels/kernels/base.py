@@ -115,12 +115,6 @@ class DeepKernel(Kernel):
             )
         return rows, columns
 
-    _checked_samples = checked_samples
-
-    def seconds_a_pair(self, shape: tuple[int, ...]) -> float:
-        """Return a rough cost on one core, to size work and to tell users what to expect."""
-        return self._seconds_a_pair(shape)
-
     def _checked_matrices(
         self, kinds: Sequence[str], depths: list[int], X: Any, Y: Any, count: int
     ) -> Array:
@@ -167,7 +161,7 @@ class DeepKernel(Kernel):
     def _samples(self, values: Any, name: str) -> Array: ...
 
     @abstractmethod
-    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+    def seconds_a_pair(self, shape: tuple[int, ...]) -> float:
         """Return a rough cost on one core, to size work and to tell users what to expect."""
 
     @abstractmethod

@@ -173,7 +173,7 @@ class ConvKernel(DeepKernel):
         request = self._request(kinds, depths, samples.shape[1:], needs_diagonal)
         return start_engine(self._engine_type(request), request)
 
-    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+    def seconds_a_pair(self, shape: tuple[int, ...]) -> float:
         request = self._request([self.kind], [self._checked_depth()], shape, needs_diagonal=False)
         return self._engine_type(request).seconds_a_pair(request)
 

@@ -126,8 +126,6 @@ class DenseKernel(DeepKernel):
         ]
         return np.stack(gradients)[..., :-1]
 
-    _gradients = gradients
-
     def _checked_depth(self) -> int:
         self._check_shared_arguments()
         check_integer("depth", self.depth, 0)
@@ -156,7 +154,7 @@ class DenseKernel(DeepKernel):
     def _samples(self, values: Any, name: str) -> Array:
         return as_rows(values, name)
 
-    def _seconds_a_pair(self, shape: tuple[int, ...]) -> float:
+    def seconds_a_pair(self, shape: tuple[int, ...]) -> float:
         layers = 0 if self._layer().is_homogeneous else self.depth
         return 5e-9 + 5e-11 * shape[0] + 3e-9 * layers
 
