@@ -105,7 +105,7 @@ def test_the_command_turns_a_photo_upright_and_keeps_its_profile(run, shipped):
     assert "72 x 96" in run("upscale", "photo.jpg", "--scale", 3, "-o", "big.png").out
     with Image.open("photo.jpg") as photo, Image.open("big.png") as big:
         upright = np.asarray(ImageOps.exif_transpose(photo))
-        np.testing.assert_array_equal(big, shipped.upscale(upright, 3))
+        np.testing.assert_array_equal(big, shipped.upscale(upright, 3, source=75))
         assert big.info["icc_profile"] == b"a profile"
         assert not big.getexif()
 

@@ -52,7 +52,8 @@ def regressed(model: Any, samples: Any, flags: AnswerFlags) -> pd.DataFrame:
 
 def decided(model: Any, probabilities: Array, flags: DecisionFlags) -> Array:
     """Return the classes, or the matrix of labels, that the flags ask for."""
-    costs, threshold = None, None
+    costs = None
+    threshold: float | dict[Any, float] | None = None
     if flags.cost:
         pairs = (_assignment("--cost", text, "fraud=20") for text in flags.cost)
         costs = {_mistake(model, key): cost for key, cost in pairs}

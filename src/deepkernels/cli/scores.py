@@ -77,7 +77,7 @@ def _cells(counts: Array, names: list[str]) -> list[tuple[str, int]]:
     if len(names) > _MOST_CLASSES_IN_A_MATRIX:
         mistakes = (cell for cell in cells if cell[0] != cell[1])
         cells = sorted(mistakes, key=lambda cell: -counts[cell])[:_MOST_MISTAKES]
-    return [(f"{names[true]} predicted as {names[got]}", counts[true, got]) for true, got in cells]
+    return [(f"{names[a]} predicted as {names[b]}", int(counts[a, b])) for a, b in cells]
 
 
 def evaluation_lines(

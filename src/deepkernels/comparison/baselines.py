@@ -59,6 +59,7 @@ class Baseline:
 def features(encoder: Encoder, table: pd.DataFrame, rows: Array, train: Array) -> Array:
     """Standardise a table's encoded `rows` by those in `train`. Text becomes a bag of words."""
     layout = encoder.layout()
+    assert layout.is_text is not None
     numbers = np.where(layout.is_text, 0.0, rows)
     without_text = replace(layout, is_text=np.zeros_like(layout.is_text))
     parts = [

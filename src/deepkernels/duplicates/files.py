@@ -34,7 +34,7 @@ def distinct_files(paths: Any) -> list[Path]:
 
     Of several names for one file the first is kept, and a true name comes before a symbolic link.
     """
-    given = [paths] if is_path(paths) else list(paths) if np.iterable(paths) else [None]
+    given: list[Any] = [paths] if is_path(paths) else list(paths) if np.iterable(paths) else [None]
     if not all(map(is_path, given)):
         raise InputError("Copies are sought among files: pass a folder, or a list of paths.")
     if is_path(paths) and not Path(paths).exists():

@@ -137,7 +137,7 @@ class _Linker:
     def _next_pairs(self, waiting: deque[Candidate]) -> list[Candidate]:
         """Take a few untried pairs. One that the others may make needless waits for them."""
         pairs: list[Candidate] = []
-        hoped_for, postponed = DisjointSet(), []
+        hoped_for, postponed = DisjointSet(), list[Any]()
         while waiting and max(len(pairs), len(postponed) / 4) < _PAIRS_AT_ONCE:
             pair = waiting.popleft()
             key, roots = (pair.whole, pair.part, pair.orientation), self._roots(pair)

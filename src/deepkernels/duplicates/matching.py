@@ -48,7 +48,7 @@ class _Plane:
 
     def sample(self, grid: Size, window: Window = _WHOLE) -> Array:
         sides = self._size.repeat(2)
-        edges = np.clip(window * sides + _OVERHANG, 0, sides + 2 * _OVERHANG)
+        edges = np.clip(sides * window + _OVERHANG, 0, sides + 2 * _OVERHANG)
         top, bottom, left, right = edges.tolist()
         box = left, top, right, bottom
         return np.asarray(self._image.resize(grid[::-1], Image.Resampling.BILINEAR, box))

@@ -36,6 +36,7 @@ class _KernelEstimator(Scorer):
     solver: str
     alpha: float | None
     C: float | None
+    kernel_: Any
 
     def _read_training(self, X: Any) -> Array:
         check_choice("solver", self.solver, ("ridge", "svm"))
@@ -71,21 +72,20 @@ class _KernelEstimator(Scorer):
         return as_images(X)
 
     def _solve(self, samples: Any, problem: Problem, gram: Any) -> tuple[Merged, Fit]:
-        source: tuple[Any, Array]
         if self._is_precomputed():
             if gram is not None:
                 raise InputError("With kernel='precomputed', pass the matrix or store as X.")
             merged = merge_identical(row_keys(samples), problem)
             distinct = merged.first  # The kernel knows a training sample by its number.
-            source = machine.looking_up(samples.__getitem__), distinct
+            kernel, points = machine.looking_up(samples.__getitem__), distinct
         else:
             merged = merge_identical(samples, problem)
             distinct = samples[merged.first]
-            source = self.kernel_, distinct
+            kernel, points = self.kernel_, distinct
             if gram is not None:
-                source = machine.looking_up(open_gram(gram, self.kernel_, samples)), merged.first
+                kernel, points = machine.looking_up(open_gram(gram, kernel, samples)), merged.first
         given = self.alpha if self.solver == "ridge" else self.C
-        fit, self.solver_ = machine.solve(*source, merged.problem, self.solver, given)
+        fit, self.solver_ = machine.solve(kernel, points, merged.problem, self.solver, given)
         self.alpha_ = fit.regularization if self.solver == "ridge" else None
         self.C_ = fit.regularization if self.solver == "svm" else None
         self.machine_ = Machine(self.kernel_, distinct[fit.support], fit.solution)

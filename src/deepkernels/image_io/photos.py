@@ -145,7 +145,9 @@ class Photo:
 
 def _with_binary_alpha(image: Image.Image) -> Image.Image:
     pixels = np.asarray(image.convert("RGBA"))
-    return Image.fromarray(np.where(pixels[..., 3:] < 128, 0, pixels | np.uint8([0, 0, 0, 255])))
+    return Image.fromarray(
+        np.where(pixels[..., 3:] < 128, 0, pixels | np.array([0, 0, 0, 255], np.uint8))
+    )
 
 
 def jpeg_steps(image: Any) -> Array | None:

@@ -93,7 +93,7 @@ class ImageEstimator(Scorer):
         if not problem.weights.any():
             raise InputError("No image with a positive weight can be read.")
         problem = replace(problem, holdout=problem.holdout.joined(found.copies()[kept]))
-        plan = Plan(self, found.sizes[kept], channels, "supervised" in self._methods)
+        plan = Plan(self, found.sizes[kept], channels, problem.task != "values")
         self.method_, self.shape_ = plan.method, plan.shape
         self.profile_ = Profile.of(found, Reading(self.shape_, is_picture))
         self.paths_ = list(map(str, sources)) if all(map(is_path, sources)) else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from deepkernels.architectures import Architecture, AveragePool, Exponential, Layer
 from deepkernels.image_io.decoding import Source
@@ -17,13 +18,14 @@ from deepkernels.kernels.conv import ConvKernel
 from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.runtime.arrays import Array, reciprocal
 
-NAME = "exact kernel"
+NAME, LEVELS = "exact kernel", "levels"
 
 _SMALL_PIXELS = 16 * 16  # Images up to this size skip the first pool.
 _LANDMARKS = 256
+_QUANTILES = 9
 
 
-def exact_kernel(shape: tuple[int, ...], device: str = "cpu") -> ConvKernel:
+def exact_kernel(shape: tuple[int, ...]) -> ConvKernel:
     # Average pools, since their windows do not overlap, need few displacements.
     is_small = math.prod(shape[:2]) <= _SMALL_PIXELS
     pools = (None, AveragePool(2)) if is_small else (AveragePool(2), AveragePool(4))
@@ -32,7 +34,7 @@ def exact_kernel(shape: tuple[int, ...], device: str = "cpu") -> ConvKernel:
         Layer(3, activation=Exponential(1 / 0.45**2), pool=pools[1]),
         Layer(1, activation=Exponential(1.0)),
     ]
-    return ConvKernel(Architecture(layers, "flatten"), kind="nngp", normalize=True, device=device)
+    return ConvKernel(Architecture(layers, "flatten"), kind="nngp", normalize=True)
 
 
 def expected_seconds(shape: tuple[int, ...], count: int, poses: int) -> float:
@@ -52,29 +54,55 @@ class StagedKernel:
         return self.kernel(self.stage.transform(X), None if Y is None else self.stage.transform(Y))
 
 
+def _quantiles(images: Array) -> Array:
+    pixels = np.sort(images.reshape(len(images), -1, images.shape[-1]), axis=1)
+    places = np.linspace(0, pixels.shape[1] - 1, _QUANTILES).astype(int)
+    return pixels[:, places].reshape(len(images), -1)
+
+
+@dataclass(frozen=True)
+class LevelKernel:
+    """A Gaussian kernel on each channel's quantiles. Whitened patches hardly show brightness."""
+
+    sharpness: float
+
+    def __call__(self, X: Array, Y: Array | None = None) -> Array:
+        squares = cdist(_quantiles(X), _quantiles(X if Y is None else Y), "sqeuclidean")
+        return np.exp(-self.sharpness * squares)
+
+
 @dataclass(frozen=True)
 class Exact(Proposer):
     """The features are the pixels, and all the work is in the kernel."""
 
     reading: Reading
+    with_levels: bool = False
 
     @property
     def names(self) -> list[str]:
+        return [NAME, LEVELS] if self.with_levels else [NAME]
+
+    @property
+    def favoured(self) -> list[str]:
         return [NAME]
 
     def features(
         self, sources: Sequence[Source], names: Sequence[str], placement: Placement
     ) -> Features:
-        return {NAME: self.reading(sources)}
+        return dict.fromkeys(names, self.reading(sources))
 
     def member(self, name: str, features: Array) -> Member:
         shape = features.shape[1:]
+        if name == LEVELS:
+            spread = 4 * _quantiles(features).var(axis=0, dtype=float).sum()
+            return Member(name, LevelKernel(float(reciprocal(np.array(spread)))), shape)
         stage = whitening_stage(features, 3, keep_mean=0.12, ridge=0.05)
         orders = orders_of(partial(map_order, shape, has_orbits=False))
         return Member(name, StagedKernel(stage, exact_kernel(shape)), shape, orders)
 
     def place(self, member: Member, placement: Placement) -> None:
-        member.kernel.kernel.set_params(device=placement.device)
+        if member.name == NAME:
+            member.kernel.kernel.set_params(device=placement.device)
 
     def vectors(self, member: Member, rows: Array, support: Array) -> Array:
         """Return coordinates in the span of some training images, as in Nystrom's method."""

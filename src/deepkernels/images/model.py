@@ -42,7 +42,7 @@ class ImageModel:
         alpha: For ridge, its strength.
     """
 
-    methods: list[Method]
+    methods: Sequence[Method]
     machine: Machine
     support: Array | None = None
     weights: Array | None = None

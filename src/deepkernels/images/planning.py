@@ -35,13 +35,13 @@ class Plan:
         settings: The estimator, for its arguments.
         sizes: The images' heights and widths.
         channels: Their channels.
-        can_supervise: Whether the supervised method suits the task.
+        is_for_classes: Whether the targets are classes or labels, and not amounts.
     """
 
     settings: Any
     sizes: Array
     channels: int
-    can_supervise: bool
+    is_for_classes: bool
 
     @property
     def method(self) -> str:
@@ -52,7 +52,7 @@ class Plan:
             return settings.method
         if self._exact_is_cheap(2) or find_spec("torch") is None:
             return "exact"
-        is_free = self.can_supervise and True not in (settings.mirror, settings.turn)
+        is_free = self.is_for_classes and True not in (settings.mirror, settings.turn)
         is_best = is_free and supervised.is_best(count, self._small_shape, settings.device)
         return "supervised" if is_best else "ckn"
 
@@ -127,7 +127,7 @@ class Plan:
         """Learn what needs no labels, from images in random order. The first is favoured."""
         settings = self.settings
         if self.method == "exact":
-            return [exact.Exact(Reading(self.shape))]
+            return [exact.Exact(Reading(self.shape), with_levels=not self.is_for_classes)]
         if placement.backbone is None:
             return [self._multiscale(sources)]
         backbone = load_backbone(placement.backbone)

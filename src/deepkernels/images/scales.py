@@ -128,7 +128,7 @@ def read_scales(source: Source, shape: Shape, scales: Collection[Scale]) -> dict
 
     Whole images come from the one of `shape`, so that a scale is the same beside any others.
     """
-    found = {}
+    found: dict[Scale, Array] = {}
     if wholes := [scale for scale in scales if scale.reduction is None]:
         whole = read_image(source, shape[:2], shape[2])
         found |= {scale: resized(whole, scale.size)[None] for scale in wholes}

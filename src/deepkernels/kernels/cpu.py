@@ -127,7 +127,11 @@ class CpuEngine:
         return totals.reshape(-1, 2, height, width) * plan.readout_scales[:, None, None, None]
 
     def _run(
-        self, plan: Plan, bands: Array, arguments: tuple[Any, ...], totals: Array
+        self,
+        plan: Plan,
+        bands: Array,
+        arguments: tuple[Array, Array, Any, Array, Any],
+        totals: Array,
     ) -> Iterator[float]:
         """Run bands in calls of bounded cost, and yield each call's share of the whole plan."""
         calls = (np.cumsum(bands["cost"]) - bands["cost"]) // _ENTRIES_IN_A_CALL

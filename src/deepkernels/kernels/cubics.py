@@ -32,15 +32,17 @@ def _transposed(builder: Any, cubics: list[Any]) -> list[Any]:
         parts = cubics[first::4]
         while len(parts) > 1:
             both = list(range(2 * parts[0].type.count))
-            parts = [_shuffle(builder, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+            parts = [
+                _shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)
+            ]
         groups += parts
 
     def in_each_block(left: Any, right: Any, picks: tuple[int, ...]) -> Any:
         places = [block + p % 4 + p // 4 * LANES for block in range(0, LANES, 4) for p in picks]
         return _shuffle(builder, left, right, places)
 
-    evens = [in_each_block(*groups[i : i + 2], (0, 4, 2, 6)) for i in (0, 2)]
-    odds = [in_each_block(*groups[i : i + 2], (1, 5, 3, 7)) for i in (0, 2)]
+    evens = [in_each_block(groups[i], groups[i + 1], (0, 4, 2, 6)) for i in (0, 2)]
+    odds = [in_each_block(groups[i], groups[i + 1], (1, 5, 3, 7)) for i in (0, 2)]
     halves = (0, 1, 4, 5), (2, 3, 6, 7)
     return [in_each_block(pair[0], pair[1], picks) for picks in halves for pair in (evens, odds)]
 

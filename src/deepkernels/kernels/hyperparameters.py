@@ -53,15 +53,15 @@ def specify(values: Mapping[str, float], chosen: ThetaBounds, depth: int) -> lis
     """Return the specifications of values named `argument` or `layer<number>__argument`."""
     if chosen == "fixed":
         chosen = dict.fromkeys(_BOUNDS, "fixed")
-    chosen = {} if chosen is None else chosen
-    _check_bounds(chosen, [*_BOUNDS, *values])
+    given: Any = {} if chosen is None else chosen
+    _check_bounds(given, [*_BOUNDS, *values])
     specifications = []
     for name, value in values.items():
         argument = name.rpartition("__")[2]
         low, high = _BOUNDS[argument]
         if argument in _COMPOUNDING:
             high = min(high, _MOST_GROWTH ** (1 / (depth + 1)))
-        bounds = chosen.get(name, chosen.get(argument, (min(low, value), max(high, value))))
+        bounds = given.get(name, given.get(argument, (min(low, value), max(high, value))))
         specifications.append(Hyperparameter(name, "numeric", bounds if value > 0 else "fixed"))
     return specifications
 

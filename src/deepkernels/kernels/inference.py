@@ -104,7 +104,7 @@ class InfiniteEnsemble(RegressorMixin, BaseEstimator):
         job = f"The eigendecomposition for {len(self.X_):,} samples"
         memory.require(8 * 6 * len(self.X_) ** 2, job, "Use fewer, or a KernelRegressor.")
         for name in "_flow", "_bayesian_flow":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._flow  # noqa: B018 (so that whatever can fail does so here)
         return self
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,6 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # "contract" allows fused multiply-adds and nothing else that changes results.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _LEAN = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Numba would compile a function again for each literal argument, and this hides the literal.
+plain_int = cast(Callable[[int], int], np.int64)
 _ROOT = Path(__file__).parents[2]
 
 

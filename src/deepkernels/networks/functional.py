@@ -87,14 +87,14 @@ def _iterated_inverse_root(matrix: Tensor, ridge: float) -> Tensor:
 
 def arc_cosine(cosines: Tensor) -> Tensor:
     """Return ReLU's k at the cosines."""
-    return moments.arc_cosine(cosines)[0] if is_transformed() else _ArcCosine.apply(cosines)
+    return moments.arc_cosine(cosines)[0] if is_transformed() else _ArcCosine.apply(cosines)  # type: ignore[no-untyped-call]
 
 
 def inverse_root(gram: Tensor, ridge: float) -> Tensor:
     """Return (gram + ridge)^(-1/2) of a Gram matrix of unit vectors."""
     if is_transformed():
         return _iterated_inverse_root(gram, ridge)
-    return _InverseRoot.apply(gram, ridge)
+    return _InverseRoot.apply(gram, ridge)  # type: ignore[no-untyped-call]
 
 
 def convolve(maps: Tensor, filters: Tensor, layer: Layer) -> Tensor:

@@ -124,7 +124,8 @@ def run(module: CKNLayer, maps: Tensor) -> Tensor:
     operators = filters, module.log_alpha.exp(), filters.detach().to(maps.dtype)
     patches = max(_VALUES_A_THREAD * torch.get_num_threads() // len(filters), _LEAST_PATCHES)
     parts = _channels_last(maps).split(max(1, patches // (maps.shape[2] * maps.shape[3])))
-    found = [pooled(_Encode.apply(part, *operators, layer), layer.pool) for part in parts]
+    encode: Callable[..., Tensor] = _Encode.apply
+    found = [pooled(encode(part, *operators, layer), layer.pool) for part in parts]
     joined = torch.cat(found) if len(found) > 1 else found[0]
     # The projection magnifies its own rounding. A gradient bears that, but features would shift.
     dtype = maps.dtype if torch.is_grad_enabled() else torch.float32

@@ -4,15 +4,17 @@ Maps are (pixels, channels), of float32 or of bfloat16's bits as uint16. Arithme
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from deepkernels.kernels.jit import compiled, inlined
 from deepkernels.runtime.arrays import Array
+
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 _FLOAT, _INT32, _INT16 = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 _ONE, _LOG2_E = np.float32(1), np.float32(1 / math.log(2))

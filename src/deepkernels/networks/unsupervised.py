@@ -17,6 +17,7 @@ from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images
 from deepkernels.runtime.errors import InputError, check_choice, check_integer
+from deepkernels.runtime.fitting import atomic_fit
 from deepkernels.runtime.progress import each, showing
 from deepkernels.runtime.threads import serial_blas
 
@@ -72,6 +73,7 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the filters from images (n, height, width, channels)."""
         check_choice("kind", self.kind, ("nngp", "ntk"))

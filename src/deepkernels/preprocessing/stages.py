@@ -19,7 +19,7 @@ _PIXELS_TO_LEARN_FROM = 150_000
 _PIXELS_IN_A_BLOCK = 2**17
 
 
-class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """An input stage for an exact kernel or a CKN: images in, float32 images out.
 
     | Method | Result |

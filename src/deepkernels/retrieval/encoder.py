@@ -49,7 +49,7 @@ class Encoder:
     centring: float
 
     def __call__(self, source: Source, device: str) -> Array:
-        image, found = self.read(source), {}
+        image, found = self.read(source), dict[int, Array]()
         for sampling in dict.fromkeys(self.samplings):  # Descriptors share their regions.
             places = [place for place, own in enumerate(self.samplings) if own == sampling]
             descriptors = [self.descriptors[place].set_params(device=device) for place in places]

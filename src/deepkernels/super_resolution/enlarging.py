@@ -64,7 +64,7 @@ def enlarge(
 
 
 def _for_jpeg(model: "SuperResolver") -> "SuperResolver":
-    return getattr(model, "jpeg_model_", model)
+    return model.jpeg_model_ if hasattr(model, "jpeg_model_") else model
 
 
 def _steps_to_repair(model: "SuperResolver", photo: Photo, source: str | int) -> Array | None:

@@ -112,7 +112,7 @@ class SuperResolver(BaseEstimator):
         """
         model, shipped = cls(device=device, progress=progress), _shipped("t91.dk")
         model.jpeg_model_ = _shipped("t91-jpeg.dk")
-        vars(model).update({name: getattr(shipped, name) for name in fitted_attributes(shipped)})
+        model.__dict__.update({name: getattr(shipped, name) for name in fitted_attributes(shipped)})
         return model
 
     @atomic_fit
@@ -141,7 +141,7 @@ class SuperResolver(BaseEstimator):
         network.assign(state.parameters)
         self.filters_ = Filters.of(network, architecture.readout)
         self.preparation_ = preparation
-        vars(self).pop("jpeg_model_", None)  # It did not learn from these images.
+        self.__dict__.pop("jpeg_model_", None)  # It did not learn from these images.
         self.head_, self.gains_ = (part.cpu().numpy() for part in state.head[:2])
         self.history_ = np.array(state.history)[:, 1]
         return self

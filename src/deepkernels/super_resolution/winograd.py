@@ -13,6 +13,7 @@ the next layer also needs the lengths of the projected vectors.
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class _Layer:
 
     filters: Array
     projection: Array
-    alpha: float
+    alpha: Any  # A float32, so that the loops keep to that type.
 
 
 def suits(network: Network) -> bool:
@@ -56,7 +57,7 @@ class WinogradNetwork:
             projection = projection * float(gain)
             if layer is network.layers[-1]:
                 projection = projection @ head.numpy()
-            alpha = math.exp(float(layer.log_alpha))
+            alpha = np.float32(math.exp(float(layer.log_alpha)))
             self._layers.append(_Layer(_padded(_transformed(filters)), _padded(projection), alpha))
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -111,7 +112,7 @@ def _run_band(
 ) -> None:
     """Fill some strips of `outputs`, and of `squares` with their pixels' squared lengths."""
     work = _aligned(3, 36 * _BLOCKS_AT_ONCE * max(layer.filters.shape[1:]))
-    operators = layer.filters, layer.projection, np.float32(layer.alpha)
+    operators = layer.filters, layer.projection, layer.alpha
     _run_strips(*operators, maps, norms, outputs, squares, work, strips.start, strips.stop)
 
 

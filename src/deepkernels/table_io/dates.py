@@ -51,32 +51,30 @@ def _quarter(year: str, quarter: str) -> str:
 
 
 # Each turns a local spelling into one that `_IN_DIGITS` reads. Between dots, the day is first.
-_RESPELLINGS: list[tuple[re.Pattern[str], Callable[..., str]]] = [
-    (re.compile(pattern), respell)
-    for pattern, respell in [
-        (rf"^{_WORD}\.?, (?=\d)|^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]* (?=\d)", str),
-        (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?", "{}-{}-{} ".format),
-        (r"^(\d{4}) ?[年년M] ?(\d\d?) ?[月월]?$", "{}-{}-1".format),
-        (rf"^{_YEAR}(\d\d)(\d\d)[T_ ](\d\d):?(\d\d):?(\d\d)", "{}-{}-{} {}:{}:{}".format),
-        (
-            rf"^(\d\d?)(?:\.|er)?[-/ ]?(?:de )?({_WORD})\.?[-/ ]?(?:de )?(\d{{4}}|\d\d)\b",
-            _in_digits,
-        ),
-        (rf"^({_WORD})\.? {_YEAR}$", lambda *parts: _in_digits("1", *parts)),
-        (rf"^({_ENGLISH})-(\d\d)$", lambda *parts: _in_digits("1", *parts)),
-        (rf"^(0[1-9]|1[0-2])/{_YEAR}$", "1.{}.{}".format),
-        (rf"^{_YEAR}[- ]?Q([1-4])$", _quarter),
-        (rf"^Q([1-4])[-/ ]{_YEAR}$", lambda quarter, year: _quarter(year, quarter)),
-        (rf"^{_YEAR}-?W(\d\d)$", lambda *parts: str(dt.date.fromisocalendar(*map(int, parts), 1))),  # type: ignore[call-arg]
-        (r"^(\d+\. ?\d+\. ?\d{2,4})\.(?= |$)", str),
-        (
-            r"^(\d+([-/.]) ?\d+\2 ?\d+)[T,:_ -]+(\d\d?)([:.h-])(\d\d)(?:\4(\d\d))?",
-            lambda day, _, h, __, m, s: f"{day} {h}:{m}:{s or '00'}",
-        ),
-        (r"(?<=\d) ?([ap])\. m\.", " {}m".format),
-        (r"(?<=[\dMm]) (?!GMT)[A-Z]{1,3}[SDE]T$", str),  # Such names are ambiguous: local time.
-    ]
+_SPELLINGS: list[tuple[str, Callable[..., str]]] = [
+    (rf"^{_WORD}\.?, (?=\d)|^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]* (?=\d)", str),
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?", "{}-{}-{} ".format),
+    (r"^(\d{4}) ?[年년M] ?(\d\d?) ?[月월]?$", "{}-{}-1".format),
+    (rf"^{_YEAR}(\d\d)(\d\d)[T_ ](\d\d):?(\d\d):?(\d\d)", "{}-{}-{} {}:{}:{}".format),
+    (
+        rf"^(\d\d?)(?:\.|er)?[-/ ]?(?:de )?({_WORD})\.?[-/ ]?(?:de )?(\d{{4}}|\d\d)\b",
+        _in_digits,
+    ),
+    (rf"^({_WORD})\.? {_YEAR}$", lambda *parts: _in_digits("1", *parts)),
+    (rf"^({_ENGLISH})-(\d\d)$", lambda *parts: _in_digits("1", *parts)),
+    (rf"^(0[1-9]|1[0-2])/{_YEAR}$", "1.{}.{}".format),
+    (rf"^{_YEAR}[- ]?Q([1-4])$", _quarter),
+    (rf"^Q([1-4])[-/ ]{_YEAR}$", lambda quarter, year: _quarter(year, quarter)),
+    (rf"^{_YEAR}-?W(\d\d)$", lambda *parts: str(dt.date.fromisocalendar(*map(int, parts), 1))),  # type: ignore[call-arg]
+    (r"^(\d+\. ?\d+\. ?\d{2,4})\.(?= |$)", str),
+    (
+        r"^(\d+([-/.]) ?\d+\2 ?\d+)[T,:_ -]+(\d\d?)([:.h-])(\d\d)(?:\4(\d\d))?",
+        lambda day, _, h, __, m, s: f"{day} {h}:{m}:{s or '00'}",
+    ),
+    (r"(?<=\d) ?([ap])\. m\.", " {}m".format),
+    (r"(?<=[\dMm]) (?!GMT)[A-Z]{1,3}[SDE]T$", str),  # Such names are ambiguous: local time.
 ]
+_RESPELLINGS = [(re.compile(pattern), respell) for pattern, respell in _SPELLINGS]
 
 
 def _respelled(text: str) -> str:

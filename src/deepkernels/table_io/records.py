@@ -135,7 +135,8 @@ def flattened(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
         raise InputError("It has no rows.")
     names, columns = [], []
     with opening("a table of nested values"):
-        for name, column in chain.from_iterable(_leaves(*item, wanted) for item in frame.items()):
+        leaves = (_leaves(key, values, wanted) for key, values in frame.items())
+        for name, column in chain.from_iterable(leaves):
             names.append(name)
             columns.append(column)
             check_size(len(frame), len(columns))

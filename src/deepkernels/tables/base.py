@@ -21,9 +21,10 @@ from deepkernels.table_io.reader import match_names
 from deepkernels.tables import data_checks, importances
 from deepkernels.tables.dependence import warn_of_dependence
 from deepkernels.tables.encoding import as_frame, fit_encoder
+from deepkernels.tables.ensemble import Trained
 from deepkernels.tables.novelty import novelties
 from deepkernels.tables.roles import chosen_roles
-from deepkernels.tables.search import Search, Trained, train
+from deepkernels.tables.search import Search, train
 from deepkernels.tables.shift import TrainingProfile, profile_of
 
 _ROWS_KEPT_OF_A_LARGE_TABLE = 2000
@@ -85,7 +86,7 @@ class TableEstimator(Scorer):
     def refitted(self, rows: Array, problem: Problem) -> Self:
         """Return a model with the same arguments and columns, fitted on some encoded rows."""
         model = copy(self)
-        vars(model).pop("first_rows_", None)
+        model.__dict__.pop("first_rows_", None)
         model._fit_encoded(rows, problem, None)  # noqa: SLF001 (it is of this class)
         return model
 

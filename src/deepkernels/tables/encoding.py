@@ -91,7 +91,7 @@ class Encoder:
 
     def layout(self) -> Layout:
         groups = [(*group, c.role == "text") for c in self.columns for group in c.groups()]
-        sizes, *flags = zip(*groups or [(1, False, False)], strict=True)
+        sizes, *flags = map(np.array, zip(*groups or [(1, False, False)], strict=True))
         return Layout(*(np.repeat(each, sizes) for each in (np.arange(len(sizes)), *flags)))
 
     @cached_property

@@ -240,4 +240,5 @@ class NTKRegressor(TableEstimator, IntervalRegressor):
         return samples
 
     def _deviations(self, samples: Array) -> Array:
+        assert self.spread_ is not None
         return self.spread_.deviations(self.spread_view_(samples))

@@ -11,7 +11,7 @@ a logarithm. The loss then includes the log of that map's slope (Snelson et al.,
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
@@ -68,7 +68,7 @@ class Evidence:
         self._targets, self._weights = targets, weights
         columns = np.zeros(start.columns.max() + 1)
         bend = [-np.sign(np.mean(targets**3)), 1.0]
-        means = [
+        means: list[Any] = [
             np.log([0.1, 1, 0.1, 0.01]),
             np.log([0.1]),
             bend,

@@ -66,11 +66,9 @@ def loss_increases(
         is_shuffled = sources == columns[column, None]
         shuffled = np.where(is_shuffled, rows[donors[shuffle, row]], rows[test[row]])
         np.add.at(increases, (row, columns[column]), losses(shuffled, test[row]) - intact[row])
-    units = problem.holdout.units
-    is_alone = units is None or problem.holdout.is_ordered  # Periods are too few to count.
-    return LossIncreases(
-        increases / shuffles, problem.weights[test], test if is_alone else units[test]
-    )
+    groups = None if problem.holdout.is_ordered else problem.holdout.units  # Periods are too few.
+    units = test if groups is None else groups[test]
+    return LossIncreases(increases / shuffles, problem.weights[test], units)
 
 
 def summarised(parts: list[LossIncreases], names: list[str]) -> pd.DataFrame:

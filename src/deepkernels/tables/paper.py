@@ -7,6 +7,7 @@ from deepkernels.kernels.dense import DenseKernel
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.progress import tracking
 from deepkernels.runtime.threads import run_tasks, thread_count
+from deepkernels.solvers.losses import hits
 from deepkernels.solvers.problem import Problem
 from deepkernels.solvers.svm import capped_iterations, solve_svm
 
@@ -56,10 +57,10 @@ def search(rows: Array, problem: Problem, train: Array, validation: Array) -> tu
             scores[setting] = solution.scores(cross[:, support])
             advance(1)
 
-    def hits(setting: Setting) -> float:
+    def accuracy(setting: Setting) -> float:
         return round(float(tested.weights @ hits(scores[setting], tested)), 9)
 
     with capped_iterations(), tracking("Searching the paper's grid", len(settings)) as advance:
         run_tasks(try_costs, kernels, min(thread_count(None), 4))
-    best = max(settings, key=hits)
+    best = max(settings, key=accuracy)
     return best, scores[best]

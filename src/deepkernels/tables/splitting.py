@@ -47,7 +47,7 @@ def grow_nodes(
                 terms[i, k] = residuals[own[i], k] if k < outputs else curvatures[own[i]]
                 total += terms[i, k]
             totals[k] = total
-        best, chosen, tried = 1e-12 * totals[outputs], -1, 0
+        best, chosen, tried = 1e-12 * float(totals[outputs]), -1, 0
         for k in range(outputs):
             best += totals[k] ** 2 / (totals[outputs] + ridge)
         can_split = levels[node] < depth and len(own) >= 2 * least_rows

@@ -10,7 +10,7 @@ from deepkernels.kernels.base import check_no_overflow
 from deepkernels.kernels.general.factors import check_range, factors_of, own_moments
 from deepkernels.kernels.general.layout import LAYER, NOT_READ, layer_record
 from deepkernels.kernels.general.moments import activate
-from deepkernels.kernels.jit import compiled
+from deepkernels.kernels.jit import compiled, plain_int
 from deepkernels.kernels.simd import LANES, load, store
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, reciprocal
@@ -119,7 +119,7 @@ def _through_layers(
     vectors = -(-count // LANES)
     work = np.zeros((1 + 2 * vectors, LANES))
     flat = work.ravel()
-    at, tangent_at = np.int64(1), 1 + vectors
+    at, tangent_at = plain_int(1), 1 + vectors
     for row in range(len(products)):
         for column in range(vectors * LANES):
             flat[LANES + column] = products[row, column] if column < count else 0.0
@@ -140,7 +140,7 @@ def _through_layers(
                     for column in range(count):
                         target[column] = values[column] * scale * others[column]
             if depth + 1 < len(layers):
-                x_walk = (depth * x[1], np.int64(0), x[1])
+                x_walk = (depth * x[1], plain_int(0), x[1])
                 y_walk = (depth * vectors * y[1], y[1], y[1])
                 activate(layer, work, at, tangent_at, vectors, x[0][row], x_walk, y[0], y_walk)
                 streams = layer.streams

@@ -129,7 +129,9 @@ def _three_axes(size: Size) -> Size:
     return (1,) * (3 - len(size)) + size
 
 
-def _table(size: Size, demands: list[tuple[int, Size | Array]], streams: int, slot: int) -> Table:
+def _table(
+    size: Size, demands: Sequence[tuple[int, Size | Array]], streams: int, slot: int
+) -> Table:
     longest = max(size)
     distances = np.abs(np.r_[:longest, 1 - longest : 0])
     needed = np.zeros((3, len(distances)), bool)

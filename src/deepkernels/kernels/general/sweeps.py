@@ -11,7 +11,7 @@ import numpy as np
 
 from deepkernels.kernels.general.layout import NOT_NEEDED, NOT_READ, Stage, Table
 from deepkernels.kernels.general.moments import activate, first_side
-from deepkernels.kernels.jit import compiled, inlined, inner
+from deepkernels.kernels.jit import compiled, inlined, inner, plain_int
 from deepkernels.kernels.simd import LANES, load, store, widen, zero_for
 from deepkernels.runtime.arrays import Array
 
@@ -229,8 +229,8 @@ def _run_plane(
         if is_read and layer.slot != NOT_READ:
             _read_out(work, at, extent, streams, totals, layer.slot)
     if len(sums):
-        shape = (streams * extent[0] * extent[1], extent[2], np.int64(1))
-        _pool_axis(stage, np.int64(2), shift[2], shape, work, at, sums)
+        shape = (streams * extent[0] * extent[1], extent[2], plain_int(1))
+        _pool_axis(stage, plain_int(2), shift[2], shape, work, at, sums)
 
 
 @compiled
@@ -278,6 +278,6 @@ def run_stage(
                     else:
                         _multiply_pixels(work, line, size, shift, pixels, y[0])
                     _run_plane(stage, shift, work, places, factors, x[2], y[1], y[2], sums, total)
-                _pool_sums(stage, np.int64(1), (inward, down, np.int64(0)), sums)
-            _pool_sums(stage, np.int64(0), (inward, np.int64(0), np.int64(0)), sums)
+                _pool_sums(stage, plain_int(1), (inward, down, plain_int(0)), sums)
+            _pool_sums(stage, plain_int(0), (inward, plain_int(0), plain_int(0)), sums)
     return targets

@@ -11,9 +11,10 @@ def _format_2(node: Node) -> Node:
 
 def _column_2(node: Node) -> Node:
     """Version 1 kept up to 100 categories, and named a date's cycles in their place."""
-    levels, cycles = node.fields["levels"], tuple[float, ...]()
+    names = levels = node.fields["levels"]
+    cycles: tuple[float, ...] = ()
     if node.fields["role"] != "category":
-        levels, cycles = (), tuple(_CYCLES_OF_VERSION_1[name] for name in levels)
+        levels, cycles = (), tuple(_CYCLES_OF_VERSION_1[name] for name in names)
     return node.renamed(marks_gaps="marks_missing").with_fields(
         folding="spelling",
         levels=levels,

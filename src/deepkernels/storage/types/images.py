@@ -100,6 +100,7 @@ TYPES = {
     "weighted_kernel": Stored("images.members:WeightedKernel"),
     "symmetry": Stored("images.symmetry:Symmetry"),
     "exact_method": Stored("images.exact:Exact"),
+    "level_kernel": Stored("images.exact:LevelKernel"),
     "staged_kernel": Stored("images.exact:StagedKernel"),
     "supervised_method": Stored("images.supervised:Supervised"),
     "plain_ckn_method": Stored("images.plain:PlainCKN"),

@@ -1,0 +1,65 @@
+"""The fused layer and the head on disk, against the plain layer and the head in memory."""
+
+import numpy as np
+import pytest
+import torch
+from samples import stripes
+
+import deepkernels as dk
+from deepkernels.networks import fused, hinge
+from deepkernels.networks.dual import DualSolver
+from deepkernels.networks.feature_file import FeatureFile, feature_file
+
+NETWORK = dk.architectures.ckn([8], [3], [2])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+@pytest.mark.parametrize(("patch", "pool"), [(1, 1), (2, 2), (3, 2**0.5)])
+def test_a_fused_layer_has_the_plain_ones_values_and_gradients(patch, pool, dtype, tolerance):
+    torch.manual_seed(0)
+    (settings,) = dk.architectures.ckn([7], [patch], [pool]).layers
+    layer, maps = dk.CKNLayer(settings, 5, learn_alpha=True), torch.randn(3, 5, 6, 9)
+    maps[0, :, :4] = 0
+    inputs = [maps.requires_grad_(), *layer.parameters()]
+    plain, fast = layer(maps), fused.run(layer, maps.to(dtype)).float()
+    pull = torch.randn_like(plain) + 1
+    expected, found = ([v, *torch.autograd.grad(v, inputs, pull)] for v in (plain, fast))
+    for wanted, got in zip(expected, found, strict=True):
+        assert (got - wanted).norm() < tolerance * wanted.norm()
+
+
+def test_the_dual_solver_finds_the_head_of_the_primal_one(rng):
+    rows = torch.tensor(rng.normal(size=(600, 12)) / 12**0.5).bfloat16().float()
+    signs = torch.sign(rows[:, :3] + 0.2 * torch.tensor(rng.normal(size=(600, 3))).float())
+    weights = torch.tensor(rng.uniform(0.5, 2, 600)).float() * (torch.arange(600) < 500)
+    with feature_file(None, *rows.shape) as features:
+        for block in features.blocks:
+            features.append(rows[block])
+        solver = DualSolver(features, signs, torch.float32, 0)
+        found, held_out = solver.solve(weights, 1e-3), solver.margins(500)
+    loss = weights @ hinge.losses(found.margins(rows), signs) / weights.sum()
+    objective = float(loss + 1e-3 / 2 * found.matrix.square().sum())
+    least = hinge.solve_head(rows, signs, weights, 1e-3).objective
+    assert objective == pytest.approx(least, rel=0.01)
+    torch.testing.assert_close(held_out, found.margins(rows[500:]), atol=1e-4, rtol=0)
+
+
+def test_an_interrupted_fit_goes_on_from_its_features(monkeypatch, tmp_path):
+    images, labels = stripes(600)
+    model = dk.WideCKNClassifier(NETWORK, regularization=1e-3)
+    expected = model.fit(images, labels).decision_function(images[:9])
+    assert model.score(*stripes(seed=1)) == 1
+    append, blocks = FeatureFile.append, []
+
+    def append_and_stop_once(features, rows):
+        append(features, rows)
+        blocks.append(len(rows))
+        if len(blocks) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(FeatureFile, "append", append_and_stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(checkpoint=tmp_path / "run").fit(images, labels)
+    np.testing.assert_allclose(model.fit(images, labels).decision_function(images[:9]), expected)
+    assert blocks == [256, 256, 88]
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
