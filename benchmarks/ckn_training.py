@@ -32,7 +32,13 @@ def measure(epochs):
     )
     _, seconds = timed(model.fit, images, labels)
     accuracy = 100 * model.score(test, test_labels)
-    return [getattr(model, "epochs_", 0), model.regularization_, accuracy, seconds, peak_megabytes()]
+    return [
+        getattr(model, "epochs_", 0),
+        model.regularization_,
+        accuracy,
+        seconds,
+        peak_megabytes(),
+    ]
 
 
 if __name__ == "__main__":

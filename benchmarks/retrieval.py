@@ -169,9 +169,15 @@ def files(name):
     return image_files(options.data / "retrieval" / name)[: 12 if options.quick else None]
 
 
+def number_of(path):
+    return int("".join(filter(str.isdigit, path.stem)))
+
+
 def score(name, vectors):
-    numbers = np.array([int("".join(filter(str.isdigit, path.stem))) for path in files(name)])
-    order = np.argsort(-np.asarray(vectors) @ np.transpose(vectors), axis=1, kind="stable")
+    """Each image has a vector, or one for each turn in which it is tried as a query."""
+    numbers, turns = np.array(list(map(number_of, files(name)))), list(map(np.atleast_2d, vectors))
+    indexed = np.array([found[0] for found in turns])
+    order = np.argsort([-(indexed @ found.T).max(axis=1) for found in turns], kind="stable")
     if name == "ukbench":
         return float(np.mean(np.sum(numbers[order[:, :4]] // 4 == numbers[:, None] // 4, axis=1)))
     queries = np.flatnonzero(numbers % 100 == 0)
@@ -211,8 +217,10 @@ def by_default(name):
     encoder = default_encoder()
 
     def encode(path):
-        grid, blobs = np.split(vector := encoder(path, "cpu"), [encoder.vocabularies[0].size])
-        return {"`ImageIndex()`": vector, "its grid alone": grid, "its blobs alone": blobs}
+        turns = encoder(path, "cpu", is_query=name == "ukbench" or number_of(path) % 100 == 0)
+        grid, blobs = np.split(turns, [encoder.vocabularies[0].size], axis=1)
+        parts = {"upright only": turns[0], "its grid alone": grid, "its blobs alone": blobs}
+        return {"`ImageIndex()`": turns} | parts
 
     return scores_of(name, encode)
 
@@ -245,7 +253,7 @@ def speed():
     rate = (len(photos) - 10) / timed(index.update, photos)[1]
     index.vectors_ = np.random.default_rng(0).random((10_000, index.vectors_.shape[1]), np.float32)
     index.paths_ = list(map(str, range(10_000)))
-    ranking = best_time(lambda: index._ranked(index.vectors_[0], 5), 10)
+    ranking = best_time(lambda: index._ranked(index.vectors_[:4], 5), 10)
     header = ["learning from ten photos", "640 x 480 photos a second", "ranking 10,000 images"]
     show("Speed", header, [[f"{fitting:.1f} s", f"{rate:.1f}", f"{1000 * ranking:.0f} ms"]])
 

@@ -51,7 +51,7 @@ def train_upscaler(
     if fine_tune or (jpeg and architecture == "default"):
         # A new model of JPEGs starts from the lossless one, and has further to go.
         model = dk.SuperResolver.pretrained()
-        rate = model.learning_rate / (10 if fine_tune else 2)
+        rate = model.learning_rate / (10 if fine_tune else 6)
         model = model.jpeg_model_ if fine_tune and jpeg else model
         model.set_params(warm_start=True, learning_rate=rate)
     else:

@@ -48,14 +48,16 @@ class Encoder:
     vocabularies: list[Array]
     centring: float
 
-    def __call__(self, source: Source, device: str) -> Array:
-        image, found = self.read(source), dict[int, Array]()
+    def __call__(self, source: Source, device: str, *, is_query: bool = False) -> Array:
+        """Return unit vectors (turns, length): one, or for a query, one for each turn to try."""
+        image, found = self.read(source), dict[int, list[Array]]()
         for sampling in dict.fromkeys(self.samplings):  # Descriptors share their regions.
             places = [place for place, own in enumerate(self.samplings) if own == sampling]
             descriptors = [self.descriptors[place].set_params(device=device) for place in places]
-            found |= zip(places, sampling.describe(image, descriptors, device), strict=True)
-        parts = [
-            vlad.aggregate(found[place], words, self.centring)
-            for place, words in enumerate(self.vocabularies)
-        ]
-        return normalize(np.concatenate(parts)[None])[0]
+            for turn in range(sampling.turns if is_query else 1):
+                described = sampling.describe(np.rot90(image, turn).copy(), descriptors, device)
+                for place, vectors in zip(places, described, strict=True):
+                    summed = vlad.aggregate(vectors, self.vocabularies[place], self.centring)
+                    found.setdefault(place, []).append(summed)
+        parts, turns = [found[place] for place in sorted(found)], max(map(len, found.values()))
+        return normalize(np.hstack([np.broadcast_to(p, (turns, len(p[0]))) for p in parts]))

@@ -162,8 +162,8 @@ class ImageIndex(BaseEstimator):
         return self
 
     def _vector(self, source: Source, encoder: Encoder, projection: Projection | None) -> Array:
-        vector = encoder(source, self.device)
-        return vector if projection is None else projection(vector[None])[0]
+        vectors = encoder(source, self.device)
+        return (vectors if projection is None else projection(vectors))[0]
 
     def _encode(
         self,
@@ -193,15 +193,15 @@ class ImageIndex(BaseEstimator):
     def search(self, image: Source, k: int = 5) -> list[tuple[Path, float]]:
         """Return the `k` best matches of a path, PIL image or array, best first.
 
-        Scores are cosines, so the same image scores 1.
+        Scores are cosines, at the query's best quarter turn, so the same image scores 1.
         """
         check_is_fitted(self, "vectors_")
         check_integer("k", k, 1)
         with serial_blas():
-            query = self._vector(image, self.encoder_, self.projection_)
-        return self._ranked(query, k)
+            turns = self.encoder_(image, self.device, is_query=True)
+        return self._ranked(turns if self.projection_ is None else self.projection_(turns), k)
 
-    def _ranked(self, query: Array, k: int) -> list[tuple[Path, float]]:
-        scores = np.clip(self.vectors_ @ query, -1, 1)
+    def _ranked(self, turns: Array, k: int) -> list[tuple[Path, float]]:
+        scores = np.clip((self.vectors_ @ turns.T).max(axis=1), -1, 1)
         best = np.argsort(-scores, kind="stable")[:k]
         return [(Path(self.paths_[row]), float(scores[row])) for row in best]

@@ -5,7 +5,7 @@ Both are stored with an index, since a query must be sampled as the indexed imag
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -45,9 +45,13 @@ class Reading:
 
 @dataclass(frozen=True)
 class Grid:
-    """Upright squares of side `patch`, `step` pixels apart, in each reduction of the image."""
+    """Upright squares of side `patch`, `step` pixels apart, in each reduction of the image.
+
+    They do not follow a rotation, so a query is tried in so many quarter `turns`.
+    """
 
     patch: int = PATCH
+    turns: int = 4
     step: int = 12
     reductions: tuple[float, ...] = (1.0, 0.7, 0.5, 0.35)
 
@@ -98,6 +102,7 @@ class HessianAffine:
     context: float = 1.0
     shape_patch: int = 19
     least_response: float = 1e-6
+    turns: ClassVar[int] = 1
 
     def find(self, image: Array, device: str) -> Regions:
         with needs_extra("vision", "Finding Hessian-affine regions"):

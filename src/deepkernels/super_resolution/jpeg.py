@@ -44,7 +44,7 @@ class Deblocking:
 
     threshold: float = 0.4
     step_gain: float = 0.03
-    harmless_step: float = 2 / 255
+    harmless_step: float = 5 / 255
 
     def is_needed(self, steps: Array) -> bool:
         return bool(gmean(steps) > self.harmless_step)

@@ -15,7 +15,9 @@ def _with_samplings(encoder: Node) -> Node:
     """Version 1 had one `region_sampling` for all descriptors, with None for the grid."""
     side, count = (encoder.fields["sampling"].fields[name] for name in ("side", "regions"))
     if count is None:
-        sampling = Node("region_grid", {"step": 12, "reductions": (1.0, 0.7, 0.5, 0.35)})
+        sampling = Node(
+            "region_grid", {"turns": 1, "step": 12, "reductions": (1.0, 0.7, 0.5, 0.35)}
+        )
     else:
         fields = {"count": count, "context": 1.0, "shape_patch": 19, "least_response": 1e-6}
         sampling = Node("hessian_affine", fields)
