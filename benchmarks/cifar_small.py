@@ -5,15 +5,20 @@ the authors' program, channels are standardised, labels are 0.9 and -0.1, and th
 Whether their `fix` flag was on is decided on training images that are held out.
 """
 
+import time
+from argparse import BooleanOptionalAction
+from itertools import groupby
+
 import loaders
 import numpy as np
-from harness import Record, best_time, mean_and_spread, parser, show, timed
+from harness import Record, mean_and_spread, parser, show
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import deepkernels as dk
 
 DEPTHS = [5, 8, 11, 14]
-PARTS = ["cntk", "myrtle", "resnet", "sketch"]
+PARTS = ["cntk", "myrtle", "resnet", "approximations"]
 ROWS_IN_A_FILE = {"cpu": 64, "cuda": 1024}
 
 
@@ -73,6 +78,8 @@ class Experiment:
         ]
 
     def choose_fix(self):
+        if self.options.fix is not None:
+            return self.options.fix
         rows = loaders.balanced_draw(self.labels, min(40, self.options.pool), seed=0)
         scores = {}
         for fix in False, True:
@@ -94,8 +101,10 @@ class Experiment:
 
     def run_cntk(self):
         fix = self.choose_fix()
-        found = self.matrices(f"cntk-{fix}", self.cntk(fix), DEPTHS, self.train, self.test)
-        self.kernel_table(f"CNTK with fix={fix}", [f"{depth} layers" for depth in DEPTHS], *found)
+        step = self.options.subsample
+        kernel, names = self.cntk(fix).set_params(subsample=step), [f"{d} layers" for d in DEPTHS]
+        found = self.matrices(f"cntk-{fix}-{step}", kernel, DEPTHS, self.train, self.test)
+        self.kernel_table(f"CNTK with fix={fix} and subsample={step}", names, *found)
 
     def run_myrtle(self):
         whitening = dk.ImagePreprocessor("zca").fit(self.raw)
@@ -122,30 +131,62 @@ class Experiment:
         rows = [[n, f"{self.record.get(f'resnet-{n}', measure, n):.1f}"] for n in sizes]
         show("ResNet-34, one draw", ["n", "accuracy"], rows)
 
-    def run_sketch(self):
-        """Compare the linear-time CKN with the table's 5-layer CNTK, in accuracy and in time."""
-        train, test, width = self.train, self.test, self.options.filters
-        fix = self.choose_fix()
-        gram, cross = self.matrices(f"cntk-{fix}", self.cntk(fix), DEPTHS, train, test)
-        kernel = self.cntk(fix).set_params(architecture=dk.architectures.cntk(5), progress=False)
-        exact = accuracy(gram[0], cross[0], self.labels, self.test_labels)
-        # The exact kernel's cost is proportional to its pairs, so a part of them is timed.
-        pairs = len(train) * (len(train) + 1) / 2 + len(train) * len(test)
-        part = test[:16], train[:128]
-        exact_seconds = best_time(lambda: kernel(*part), 2) * pairs / len(part[0]) / len(part[1])
+    def run_approximations(self):
+        """Compare exact, subsampled and sketched kernels on the whole pool: accuracy and time."""
+        fix, rows = self.choose_fix(), []
+        for step in [1, *self.options.steps]:
+            kernel = self.cntk(fix).set_params(subsample=step)
+            found = self.matrices(f"cntk-{fix}-{step}", kernel, DEPTHS, self.train, self.test)
+            for depth, gram, cross in zip(DEPTHS, *found, strict=True):
+                if depth in (DEPTHS[0], DEPTHS[-1]):
+                    score = accuracy(gram, cross, self.labels, self.test_labels)
+                    rows.append([depth, "subsampled", step, score, self.seconds(kernel, depth)])
+        for width in self.options.filters:
+            runs = [self.record.get(f"sketch-{width}-{s}", self.sketch, width, s) for s in range(3)]
+            rows.append([DEPTHS[0], "sketched", width, *np.mean(runs, axis=0)])
+        rows.sort(key=lambda row: row[0])
+        table = [[*row[:3], f"{row[3]:.1f}", f"{row[4]:.0f}"] for row in rows]
+        header = ["layers", "kernel", "subsample or filters", "accuracy", "CPU seconds"]
+        show(f"n = {len(self.train)}, on {len(self.test)} test images", header, table)
+        plot_approximations(rows, self.options.results / "approximations.png")
 
-        def approximate(seed):
-            ckn = dk.CKN(dk.architectures.cntk(5, filters=width), "ntk", random_state=seed)
-            head = dk.KernelClassifier(dk.DenseKernel(0, normalize=True))
-            model = make_pipeline(ckn, head).fit(train, self.labels)
-            return 100 * model.score(test, self.test_labels)
+    def seconds(self, kernel, depth):
+        """A kernel's cost is proportional to its pairs, so a part of them is timed."""
+        kernel = clone(kernel).set_params(architecture=dk.architectures.cntk(depth), progress=False)
+        part, count = (self.test[: 8 * kernel.subsample], self.train[:128]), len(self.train)
+        pairs = count * (count + 1) / 2 + count * len(self.test)
+        kernel.set_params(normalize=False)(part[0][:1], part[1][:1])
+        start = time.process_time()
+        size = kernel(*part).size
+        return (time.process_time() - start) * pairs / size
 
-        scores, seconds = np.transpose([timed(approximate, seed) for seed in range(3)])
-        rows = [
-            ["exact", f"{exact:.1f}", f"{exact_seconds:.0f}"],
-            [f"CKN of {width} filters", mean_and_spread(scores), f"{seconds.mean():.0f}"],
-        ]
-        show(f"5-layer CNTK at n = {len(train)}", ["method", "accuracy", "seconds"], rows)
+    def sketch(self, width, seed):
+        start = time.process_time()
+        ckn = dk.CKN(dk.architectures.cntk(DEPTHS[0], filters=width), "ntk", random_state=seed)
+        head = dk.KernelClassifier(dk.DenseKernel(0, normalize=True))
+        model = make_pipeline(ckn, head).fit(self.train, self.labels)
+        return 100 * model.score(self.test, self.test_labels), time.process_time() - start
+
+
+def plot_approximations(rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xscale": "log"})
+    for (depth, kind), group in groupby(rows, key=lambda row: tuple(row[:2])):
+        points = list(group)
+        axes.plot(
+            [p[4] for p in points], [p[3] for p in points], "o-", label=f"{kind}, {depth} layers"
+        )
+        for *_, setting, score, seconds in points:
+            text = f"s = {setting}" if kind == "subsampled" else f"{setting} filters"
+            place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "size": 8}
+            axes.annotate("exact" if setting == 1 else text, (seconds, score), **place)
+    axes.set(xlabel="CPU seconds", ylabel="CIFAR-10 test accuracy (%)")
+    axes.margins(0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=130)
 
 
 if __name__ == "__main__":
@@ -154,11 +195,17 @@ if __name__ == "__main__":
     arguments.add_argument("--pool", type=int, default=320, help="training images")
     arguments.add_argument("--test", type=int, default=400, help="test images")
     arguments.add_argument("--resnet-sizes", type=int, nargs="+", default=[10, 20, 40])
-    arguments.add_argument("--filters", type=int, default=144, help="of the sketched CKN")
+    arguments.add_argument(
+        "--fix", action=BooleanOptionalAction, help="default: by held-out images"
+    )
+    arguments.add_argument("--subsample", type=int, default=1, help="of Table 2's kernels")
+    arguments.add_argument("--steps", type=int, nargs="+", default=[4, 6, 8], help="to compare")
+    arguments.add_argument("--filters", type=int, nargs="+", default=[32, 64], help="of sketches")
     arguments.add_argument("--device", choices=ROWS_IN_A_FILE, default="cpu")
     options = arguments.parse_args()
     if options.quick:
         options.pool, options.test, options.resnet_sizes = 10, 20, [10]
+        options.steps, options.filters, options.fix = [8], [8], True
     experiment = Experiment(options)
     for part in options.parts:
         getattr(experiment, f"run_{part}")()

@@ -194,3 +194,9 @@ def test_average_precision_takes_trapezoids():
     assert average_precision(np.array([0, 1, 0, 1])) == pytest.approx(
         (0 + 1 / 2 + 1 / 3 + 1 / 2) / 4
     )
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_query_matches_like_an_upright_one(index, turns):
+    ((path, score),) = index.search(np.rot90(view(3), turns), k=1)
+    assert (path.stem, score > 0.6) == ("3", True)
