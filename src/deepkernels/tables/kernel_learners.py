@@ -33,6 +33,7 @@ _MOST_FEATURES_FOR_EVIDENCE = 1000
 _LEAST_VALUES_TO_TRANSFORM = 15
 _TRANSFORM_MARGIN = 0.15  # How far estimates may pass the transformed targets, by their range.
 _BAGS, _STEPS, _BATCH = 3, (30, 50), (256, 384)
+_THOROUGH, _MOST_ROWS_FOR_THOROUGH = (5, 60), 1500  # The first is bags and steps.
 
 
 def fixed_kernel(name: str, table: Table, view: str, kernel: DenseKernel) -> Candidate:
@@ -87,9 +88,14 @@ def learned_metric(
 
 
 def gaussian_process(
-    name: str, table: Table, prior: Prior, ramps_apart: bool = False
+    name: str, table: Table, prior: Prior, ramps_apart: bool = False, thorough: bool = False
 ) -> Candidate | None:
-    """Fit a bag of Gaussian processes whose warps, kernels and noise maximise the evidence."""
+    """Fit a bag of Gaussian processes whose warps, kernels and noise maximise the evidence.
+
+    A `thorough` one has more folds and steps. It is for small tables, where the prior still counts.
+    """
+    if thorough and len(table) > _MOST_ROWS_FOR_THOROUGH:
+        return None
     problem, targets = table.problem, metric_learning.few_outputs(table.problem)
     if not 0 < len(table.features) <= _MOST_FEATURES_FOR_EVIDENCE or not targets.any():
         return None
@@ -101,6 +107,7 @@ def gaussian_process(
     targets = targets - targets.mean(axis=0)
     targets, unit = targets / targets.std(), problem.weights.mean()
     steps, batch = (int(np.interp(len(table), [700, 2000], ends)) for ends in (_STEPS, _BATCH))
+    bags, steps = _THOROUGH if thorough else (_BAGS, steps)
 
     def learn(rows: Array) -> Design:
         weights = problem.weights[rows] / unit
@@ -115,7 +122,7 @@ def gaussian_process(
         )
         return Design(warp, kernel, noise * unit, transform)
 
-    return out_of_fold(name, table, table.folds(_BAGS), learn)
+    return out_of_fold(name, table, table.folds(bags), learn)
 
 
 def out_of_fold(

@@ -20,6 +20,7 @@ _SMOOTH = DenseKernel(1, kind="nngp", activation=Exponential(3), input_bias=4.0,
 _FREE = Prior(column=1.0, ramp=0.5, level=0.7, power=0.8, pairwise=True)
 _CAUTIOUS = Prior(column=0.8, ramp=0.4, level=0.3, power=0.5)
 _TRANSFORMED = Prior(column=0.8, ramp=0.3, level=0.5, power=0.5, transforms_target=True)
+_SELECTIVE = Prior(column=1.6, ramp=0.3, level=0.5, power=1.0, transforms_target=True)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ RECIPES = (
     Recipe(
         "Gaussian process with learned target",
         partial(gaussian_process, prior=_TRANSFORMED),
+        "values",
+    ),
+    Recipe(
+        "selective Gaussian process",
+        partial(gaussian_process, prior=_SELECTIVE, thorough=True),
         "values",
     ),
     Recipe("Gaussian process on warps", partial(gaussian_process, prior=_FREE), "classes"),
