@@ -5,8 +5,19 @@ theme:
   font: false
 nav:
   - Start: index.md
-  - Guides: [tables.md, images.md, few-shot.md, super-resolution.md, retrieval.md, kernels.md, scale.md]
-  - Reference: [api.md, commands.md, files.md, benchmarks.md, architecture.md]
+  - Tables: [tables.md, reading.md, validation.md, analysis.md]
+  - Images: [images.md, few-shot.md, super-resolution.md, retrieval.md]
+  - Research: [kernels.md, gallery.md, fast-kernels.md, networks.md, scale.md]
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/tables.md
+      - benchmarks/validation.md
+      - benchmarks/images.md
+      - benchmarks/few-shot.md
+      - benchmarks/photos.md
+      - benchmarks/speed.md
+      - benchmarks/papers.md
+  - Reference: [api.md, commands.md, files.md, glossary.md, architecture.md, extending.md]
 markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
 validation:
   anchors: warn
