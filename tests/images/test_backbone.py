@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import huggingface_hub
@@ -108,3 +109,30 @@ def test_the_real_resnet_50_tells_two_photographs_apart():
     )
     assert list(model.predict(crops[4:])) == [0, 1]
     assert len(model.model_.methods[0].identity.revision) == 40
+
+
+@pytest.mark.parametrize(
+    ("kind", "preprocessing", "mean", "deviation"),
+    [
+        ("resnet", None, 0.485, 0.229),
+        ("vit", None, 0.5, 0.5),
+        ("vit", {"image_mean": [0.1] * 3, "image_std": [0.2] * 3}, 0.1, 0.2),
+        ("vit", {"do_normalize": False, "image_mean": [0.1] * 3}, 0, 1),
+    ],
+)
+def test_pixels_are_normalised_as_the_backbone_asks(tmp_path, kind, preprocessing, mean, deviation):
+    tiny_backbone(tmp_path, kind)
+    if preprocessing:
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    backbone, seen = load_backbone(str(tmp_path)), []
+    first = backbone._model.embedder if kind == "resnet" else backbone._model
+    first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    backbone.maps([np.full((8, 8, 3), 0.75)], backbone.layers[-1:], Request(1))
+    assert float(seen[0][0, 0, 0, 0]) == pytest.approx((0.75 - mean) / deviation, rel=1e-4)
+
+
+def test_a_backbone_is_loaded_once_and_named_by_its_settings_too(resnet, tmp_path):
+    assert load_backbone(resnet) is load_backbone(resnet)
+    file = shutil.copytree(resnet, tmp_path / "other") / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"hidden_act": "gelu"}))
+    assert load_backbone(str(file.parent)).identity != load_backbone(resnet).identity

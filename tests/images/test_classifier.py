@@ -120,3 +120,9 @@ def test_a_change_of_scale_is_reported():
     images, labels = stripes()
     with pytest.warns(dk.DataWarning, match="one scale"):
         dk.ImageClassifier().fit(images, labels).predict(images.astype(float))
+
+
+def test_twelve_bits_in_a_sixteen_bit_file_are_reported():
+    images, labels = stripes()
+    with pytest.warns(dk.DataWarning, match="one scale"):
+        dk.ImageClassifier().fit(images, labels).predict(images.astype(np.uint16) * 16)

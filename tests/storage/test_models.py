@@ -10,7 +10,8 @@ import deepkernels as dk
 from deepkernels.networks.training import Trainer
 from deepkernels.runtime import limits
 from deepkernels.storage import container, migrations
-from deepkernels.storage.schema import Node
+from deepkernels.storage.schema import Node, map_nodes
+from deepkernels.storage.types import TYPES
 
 STORED = sorted(FIXTURES.glob("v*/*.dk"))
 SMALL = FIXTURES / "v1/rows-classifier-svm.dk"
@@ -26,6 +27,18 @@ def test_stored_models_predict_as_they_did_and_can_be_saved_again(path, tmp_path
     dk.save(dk.load(path), tmp_path / "again")
     for model in dk.load(path), dk.load(tmp_path / "again"):
         np.testing.assert_allclose(outputs(model, X), expected, rtol=2e-3, atol=2e-3)
+
+
+def test_every_format_version_and_every_type_has_a_fixture(monkeypatch):
+    versions = {f"v{number + 1}" for number in range(migrations.FORMAT_VERSION)}
+    assert {path.parent.name for path in STORED} == versions
+    seen = set()
+    monkeypatch.setattr(
+        container, "build", lambda tree: map_nodes(tree, lambda n: seen.add(n.type))
+    )
+    for path in STORED:
+        container.read(path)
+    assert seen == {name for name, stored in TYPES.items() if stored.place}
 
 
 def test_a_stored_checkpoint_is_resumed(tmp_path, monkeypatch):
