@@ -28,7 +28,7 @@ def audit(model: Any) -> pd.DataFrame:
         - `probability`, for classes: that of the predicted class;
         - `deviation`, for values: the standard deviation expected of the prediction's error;
         - `suspicion`: for classes, the probability that the class is not the label; for values,
-          the size of the error in deviations, which is seldom above 3;
+            the size of the error in deviations, which is seldom above 3;
         - `output`, for a model of several labels or values: the one that is most suspicious;
         - `line` or `path`, first, where the model knows where its samples came from.
 
