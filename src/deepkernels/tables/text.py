@@ -16,7 +16,7 @@ import numpy as np
 
 from deepkernels.runtime.arrays import Array
 
-_MOST_CODES = 1024
+_MOST_CODES = 4096
 _LEAST_CODES = 128
 _MOST_CELLS = 2**24
 _TEXTS_TO_SIZE_BY = 2000
