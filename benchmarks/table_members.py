@@ -1,4 +1,4 @@
-"""What each member adds to the table estimators: the test error with it left out, and with it alone.
+"""What each member adds to the table estimators: the test error without it, and with it alone.
 
 Each set has one split and one fit. The other members are then weighed again, as `fit` would weigh
 them. Errors are RMSE and log loss, over those of the whole ensemble, as geometric means.
