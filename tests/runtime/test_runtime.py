@@ -24,6 +24,15 @@ def test_progress_gives_the_time_left_only_when_asked(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == ["Work: 50%, 40 s left", "Work: 75%, 20 s left"]
 
 
+def test_an_abandoned_loop_does_not_silence_the_next_job(capsys):
+    with progress.showing(True):
+        abandoned = progress.each(range(4), "Work")
+        next(abandoned)
+    with progress.showing(True):
+        progress.note("Next")
+    assert capsys.readouterr().err == "Next\n"
+
+
 def test_a_failed_task_raises_in_the_caller():
     with pytest.raises(ZeroDivisionError):
         run_tasks(lambda number: 1 / number, range(10), 2)

@@ -15,7 +15,8 @@ X, PLAN, SPEND = TABLE.drop(columns=["plan", "spend"]), TABLE["plan"], TABLE["sp
 
 @pytest.fixture(scope="module")
 def model():
-    return dk.NTKRegressor().fit(X, SPEND)
+    with pytest.warns(dk.DataWarning, match="Ignored as identifiers"):
+        return dk.NTKRegressor().fit(X, SPEND)
 
 
 def test_learns_from_a_raw_frame(model):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
 from deepkernels.runtime.text import printable
@@ -15,38 +16,50 @@ Item = TypeVar("Item")
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_LOG_LINES = 10.0
-_shown = ContextVar("progress_shown", default=False)
-_tracking = ContextVar("progress_tracking", default=False)
+
+
+@dataclass
+class _Display:
+    meter: "_Meter | None" = None
+
+
+_display: ContextVar[_Display | None] = ContextVar("progress_display", default=None)
 
 
 @contextmanager
 def showing(wanted: bool) -> Iterator[None]:
     """Show the progress of everything in the block, if wanted here or by a caller."""
-    token = _shown.set(bool(wanted) or _shown.get())
+    if not wanted or _display.get():
+        yield
+        return
+    display = _Display()
+    token = _display.set(display)
     try:
         yield
     finally:
-        _shown.reset(token)
+        _display.reset(token)
+        if display.meter:  # An interrupted loop may leave its generator suspended.
+            display.meter.close()
 
 
 def note(text: str) -> None:
     """Say something to a user who asked for progress, unless it is a detail of a larger job."""
-    if _shown.get() and not _tracking.get():
+    if (display := _display.get()) and not display.meter:
         sys.stderr.write(printable(text) + "\n")
 
 
 @contextmanager
 def tracking(description: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a thread-safe function that adds to the work done. Only the outermost job is shown."""
-    if not _shown.get() or _tracking.get():
+    display = _display.get()
+    if not display or display.meter:
         yield lambda amount: None
         return
-    meter = _Meter(description, total)
-    token = _tracking.set(True)
+    meter = display.meter = _Meter(description, total)
     try:
         yield meter.advance
     finally:
-        _tracking.reset(token)
+        display.meter = None
         meter.close()
 
 
