@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from deepkernels.kernels.jit import compiled, inlined
-from deepkernels.kernels.simd import LANES, load, store, zero_for
+from deepkernels.kernels.simd import LANES, Vector, load, store, zero_for
 from deepkernels.networks.network import Network
 from deepkernels.runtime.arrays import Array, blocks
 from deepkernels.runtime.threads import run_tasks
@@ -28,6 +28,7 @@ from deepkernels.runtime.threads import run_tasks
 _NEAR, _FAR = math.sqrt(0.5), math.sqrt(2)
 _BLOCKS_AT_ONCE = 24  # With the filters, their transforms fit a cache of 1 MB.
 _LEAST_SQUARE = np.finfo(np.float32).tiny ** 0.5  # As in `patch_norms`.
+_Pair = tuple[Vector, Vector]
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,45 @@ def _run_strips(
         for top in range(4 * first, 4 * last, 4):
             _to_spectra(maps, top, left, spectra, scratch)
             for point in range(36):
-                np.dot(spectra[point], filters[point], products[point])
+                _multiply(spectra[point], filters[point], products[point])
             _from_spectra(products, encoded, scratch)
             for y in range(4):
                 _activate(encoded[y], norms[top + y][left:right], alpha)
                 found = outputs[top + y + 1][left + 1 : right + 1]
-                np.dot(encoded[y], projection, found)
+                _multiply(encoded[y], projection, found)
                 _square(found, squares[top + y + 1][left + 1 : right + 1], scratch)
+
+
+@compiled
+def _multiply(left: Array, right: Array, result: Array) -> None:
+    """Fill `result` with `left @ right`, six rows by two vectors at a time, in 12 registers.
+
+    BLAS would copy matrices this small for as long as it multiplies them. At an edge, the last row
+    or vector is done again.
+    """
+    (rows, inner), depth = left.shape, right.shape[1] // LANES
+    numbers, vectors, target = left.ravel(), right.reshape(-1, LANES), result.reshape(-1, LANES)
+    zero, last = zero_for(vectors), rows - 1
+    for first in range(0, depth, 2):
+        second = min(first + 1, depth - 1)
+        for top in range(0, rows, 6):
+            a = b = c = d = e = f = zero, zero
+            for k in range(inner):
+                pair = load(vectors, k * depth + first), load(vectors, k * depth + second)
+                a = _plus_times(a, load(numbers, top * inner + k), pair)
+                b = _plus_times(b, load(numbers, min(top + 1, last) * inner + k), pair)
+                c = _plus_times(c, load(numbers, min(top + 2, last) * inner + k), pair)
+                d = _plus_times(d, load(numbers, min(top + 3, last) * inner + k), pair)
+                e = _plus_times(e, load(numbers, min(top + 4, last) * inner + k), pair)
+                f = _plus_times(f, load(numbers, min(top + 5, last) * inner + k), pair)
+            for y, sums in enumerate((a, b, c, d, e, f)):
+                store(target, min(top + y, last) * depth + first, sums[0])
+                store(target, min(top + y, last) * depth + second, sums[1])
+
+
+@inlined
+def _plus_times(sums: _Pair, factor: Vector, pair: _Pair) -> _Pair:
+    return sums[0] + factor * pair[0], sums[1] + factor * pair[1]
 
 
 @inlined
