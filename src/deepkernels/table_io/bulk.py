@@ -84,6 +84,13 @@ def may_differ(column: pd.Series, kind: str) -> Array:
     return ~_matches(text, r"^-?\d*$" if kind == "number" else r"^\d{4}-|^$")
 
 
+def may_mention(column: pd.Series, words: str) -> Array:
+    """Return False for cells in which nothing matches `words`, in any case."""
+    if (text := _strings(column)) is None:
+        return np.ones(len(column), bool)
+    return _matches(text, f"(?i){words}")
+
+
 def _tidied(distinct: Array) -> Any:
     text = _strings(distinct)
     untidy = slice(None) if text is None else _matches(text, _UNTIDY) | pd.isna(distinct)

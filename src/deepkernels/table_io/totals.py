@@ -7,7 +7,7 @@ import pandas as pd
 
 from deepkernels.runtime.arrays import Array
 from deepkernels.runtime.errors import listed, warn
-from deepkernels.table_io import cells, dates
+from deepkernels.table_io import bulk, cells, dates
 from deepkernels.table_io.columns import kind_of
 from deepkernels.table_io.numbers import as_number
 
@@ -59,9 +59,10 @@ def without_subtotals(body: pd.DataFrame) -> pd.DataFrame:
 
 
 def _mentions(column: pd.Series, words: str) -> Array:
-    words = words.replace("(", "(?:")
-    pattern = rf"(?i)^\s*(?:{words})\b|\b(?:{words}):?\s*$"
-    return column.str.contains(pattern).to_numpy(bool)
+    pattern = re.compile(rf"^\s*({words})\b|\b({words}):?\s*$", re.IGNORECASE)
+    found = bulk.may_mention(column, words).copy()
+    found[found] = [bool(pattern.search(str(cell))) for cell in column[found]]
+    return found
 
 
 def _add_up(body: pd.DataFrame, is_labelled: Array) -> bool:
