@@ -42,6 +42,12 @@ def _matches(text: Any, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
+def _may_hold(text: Any, pattern: str) -> bool:
+    """Search the cells laid end to end, which is far quicker than one by one."""
+    joined = pa.concat_arrays(getattr(text, "chunks", [text])).buffers()[2]
+    return bool(_matches(pa.array([bytes(joined or b"")], pa.large_binary()), pattern)[0])
+
+
 def _cast(text: Any, to: pa.DataType) -> Array | None:
     with suppress(pa.ArrowInvalid):
         for part in text[:_PROBE], text:  # A cast that fails still goes through every cell.
@@ -63,7 +69,9 @@ def all_numbers(column: pd.Series) -> Array | None:
 def plain_values(column: pd.Series, form: cells.Format, dtype: str) -> Array:
     """Return the plain numbers or dates, with NaN or NaT in place of the other cells."""
     text, values = _strings(column), None
-    if text is not None and form.kind == "number":
+    if text is not None and form.convention == "," and not _may_hold(text, r"\."):
+        values = _cast(pc.replace_substring(text, ",", "."), pa.float64())
+    if text is not None and form.kind == "number" and values is None:
         text = pc.ascii_trim_whitespace(text)
         plain = rf"^-?\d+([{form.convention}]\d+)?([eE][-+]?\d+)?$"
         text = pc.if_else(pc.match_substring_regex(text, plain), text, None)
@@ -81,6 +89,8 @@ def may_differ(column: pd.Series, kind: str) -> Array:
     """Return False for cells that mean the same under every convention: integers and ISO dates."""
     if (text := _strings(column)) is None:
         return np.ones(len(column), bool)
+    if kind == "number" and not _may_hold(text, r"[^-\d]"):
+        return np.zeros(len(column), bool)
     return ~_matches(text, r"^-?\d*$" if kind == "number" else r"^\d{4}-|^$")
 
 
@@ -88,7 +98,8 @@ def may_mention(column: pd.Series, words: str) -> Array:
     """Return False for cells in which nothing matches `words`, in any case."""
     if (text := _strings(column)) is None:
         return np.ones(len(column), bool)
-    return _matches(text, f"(?i){words}")
+    pattern = f"(?i){words}"
+    return _matches(text, pattern) if _may_hold(text, pattern) else np.zeros(len(column), bool)
 
 
 def _tidied(distinct: Array) -> Any:

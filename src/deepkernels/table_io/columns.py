@@ -104,7 +104,11 @@ class Cells:
             forms.insert(0, _YEAR_FIRST)
         if len(self.values) > _FEW_VALUES and (unit := numbers.usual_unit(self.values[:_PROBE])):
             forms.append(Format("number", unit=unit))
-        strays = {form: self._strays(form) for form in forms}
+        strays = {}
+        for form in forms:
+            strays[form] = self._strays(form)
+            if strays[form] == 0:
+                break
         best = min(strays, key=strays.__getitem__)
         if best.kind == "number" and self.are_codes():
             return Format("text")
