@@ -15,7 +15,8 @@ from deepkernels.solvers.stacking import Blend
 from deepkernels.tables.members import KernelMember, Member
 from deepkernels.tables.repeats import keys_of
 
-_MOST_ROWS_IN_A_BLOCK, _MOST_CELLS_IN_A_BLOCK = 16_384, 2**21
+_LEAST_ROWS_IN_A_BLOCK, _MOST_CELLS_IN_A_BLOCK = 512, 2**21
+_ENTRIES_IN_A_BLOCK = 2**20  # Larger kernel matrices leave the cache, and are mapped afresh.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Ensemble:
         return {m.name: float(share) for m, share in zip(self.members, shares, strict=True)}
 
     def scores(self, rows: Array) -> Array:
-        size = min(_MOST_ROWS_IN_A_BLOCK, _MOST_CELLS_IN_A_BLOCK // rows.shape[1])
+        size = max(_LEAST_ROWS_IN_A_BLOCK, _ENTRIES_IN_A_BLOCK // len(self.rows))
+        size = min(size, _MOST_CELLS_IN_A_BLOCK // rows.shape[1])
         parts = each(blocks(len(rows), size), "Predicting")
         return np.concatenate([self._block_scores(rows[part]) for part in parts])
 

@@ -1,12 +1,13 @@
 """The kernel of the members that are learned by marginal likelihood."""
 
+import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from deepkernels.kernels.jit import compiled
+from deepkernels.kernels.simd import LANES, load, store, zero_for
 from deepkernels.runtime.arrays import Array, blocks
-
-_ENTRIES_IN_A_TILE = 2**15
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,9 @@ class MixtureKernel:
 
     def __call__(self, X: Array, Y: Array | None = None) -> Array:
         others = X if Y is None else Y
-        lengths, other_lengths = squared_lengths(X), squared_lengths(others)
         matrix = X @ others.T
-        for rows in blocks(len(X), _ENTRIES_IN_A_TILE // len(others)):
-            columns = slice(rows.start if Y is None else 0, None)
-            products = matrix[rows, columns]
-            r = distances(products, lengths[rows], other_lengths[columns])
-            products[...] = self.of(products, r, np.exp(-r))
+        lengths = (squared_lengths(points) * _shrinkage(matrix) for points in (X, others))
+        _from_products(matrix, *lengths, *map(float, astuple(self)), Y is None)
         if Y is None:
             for rows in blocks(len(X), 128):
                 matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
@@ -85,10 +82,46 @@ def squared_lengths(points: Array) -> Array:
     return np.einsum("ij,ij->i", points, points)
 
 
+def _shrinkage(products: Array) -> float:
+    """The root would magnify the rounding error between equal points, so that much is taken off."""
+    return 1 - 32 * float(np.finfo(products.dtype).eps)
+
+
+@compiled
+def _from_products(
+    matrix: Array,
+    lengths: Array,
+    other_lengths: Array,
+    rough: float,
+    smooth: float,
+    additive: float,
+    pairwise: float,
+    is_upper_only: bool,
+) -> None:
+    """Turn inner products into the kernel in one pass, where `MixtureKernel.of` takes many."""
+    count = matrix.shape[1]
+    padded = np.zeros((2, -(-count // LANES), LANES), matrix.dtype)
+    row, across = padded[0], padded[1]
+    entries, zero = row.ravel(), zero_for(row)
+    across.ravel()[:count] = other_lengths
+    for y in range(len(matrix)):
+        first = y if is_upper_only else 0
+        entries[count:] = 0
+        given, copied = matrix[y, first:], entries[first:count]
+        for x in range(len(given)):  # Numba's assignment of slices is far slower.
+            copied[x] = given[x]
+        for place in range(first // LANES, len(row)):
+            s = load(row, place)
+            r = math.sqrt(max(lengths[y] - 2.0 * s + load(across, place), zero))
+            matern = (smooth / 3 * r + smooth) * r + (smooth + rough)
+            store(row, place, matern * math.exp(zero - r) + (pairwise * s + additive) * s)
+        for x in range(len(given)):
+            given[x] = copied[x]
+
+
 def distances(products: Array, lengths: Array, other_lengths: Array) -> Array:
     """Return distances, from inner products and squared lengths."""
-    # The root would magnify the rounding error between equal points, so that much is taken off.
-    shrunk = 1 - 32 * float(np.finfo(products.dtype).eps)
+    shrunk = _shrinkage(products)
     squares = products * -2
     squares += shrunk * lengths[:, None]
     squares += shrunk * other_lengths
