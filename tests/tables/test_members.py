@@ -8,14 +8,17 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_friedman1
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import cross_val_predict
 
 import deepkernels as dk
 from deepkernels.solvers.problem import Problem
-from deepkernels.tables import recipes, scoring, search
+from deepkernels.tables import logistic, recipes, scoring, search
 from deepkernels.tables.encoding import fit_encoder
 from deepkernels.tables.evidence import Evidence, Prior
 from deepkernels.tables.mixture import MixtureKernel
+from deepkernels.tables.table import Table
 from deepkernels.tables.trees import Grower, Growth, joined
 from deepkernels.tables.views import fit_view
 from deepkernels.tables.warps import starting_warp
@@ -72,6 +75,41 @@ def test_trees_add_up_the_means_of_their_leaves(rng):
         assert 5 <= np.unique(leaves, return_counts=True)[1].min() < 40
         expected += pd.DataFrame(y).groupby(leaves).transform("mean").to_numpy() / 3
     np.testing.assert_allclose(joined(trees, 1 / 3).sums(rows), expected, atol=1e-6)
+
+
+def table_of(X, labels):
+    frame = pd.DataFrame(X).add_prefix("x")
+    encoder, _ = fit_encoder(frame, True, ())
+    problem = Problem("classes", np.eye(2)[labels], np.ones(len(X)))
+    return Table(X, encoder.layout(), problem)
+
+
+def test_no_member_recalls_the_labels_that_it_holds_out(rng):
+    """With this many columns, any labels can be separated."""
+    X = rng.normal(size=(1080, 57))
+    labels = (X[:, :5].sum(axis=1) + rng.normal(size=len(X)) > 0).astype(int)
+    table = table_of(X[:80], labels[:80])
+    candidates = search.try_recipes(table, list(recipes.RECIPES))
+    assert {"logistic", "Gaussian process on warps", "boosted trees"} < {c.member.name for c in candidates}
+    for candidate in candidates:
+        member = candidate.member
+        new = member.scores(member.support(table.rows), X[80:])
+        claimed = roc_auc_score(labels[:80], candidate.held_out[:, 1])
+        assert claimed < roc_auc_score(labels[80:], new[:, 1]) + 0.12, member.name
+
+
+def test_the_logistic_member_is_logistic_regression(rng, monkeypatch):
+    monkeypatch.setattr(logistic, "_STRENGTHS", [0.1])
+    monkeypatch.setattr(logistic, "_MOST_ROWS_FOR_STRENGTH", 50)
+    X = rng.normal(size=(200, 5))
+    labels = (X[:, 0] + rng.logistic(size=200) > 0.5).astype(int)
+    table = table_of(X, labels)
+    found, values = logistic.logistic("", table, "soft"), table.view("soft")(X)
+    plain, folds = LogisticRegression(C=10, tol=1e-8), table.problem.splits(5)
+    held_out = cross_val_predict(plain, values, labels, cv=folds, method="predict_proba")
+    np.testing.assert_allclose(found.held_out, held_out, atol=1e-3)
+    expected = plain.fit(values, labels).predict_proba(values)
+    np.testing.assert_allclose(found.member.scores(None, X), expected, atol=1e-3)
 
 
 def test_learned_warps_beat_the_fast_search_on_a_smooth_function():
