@@ -199,8 +199,8 @@ if __name__ == "__main__":
         "--fix", action=BooleanOptionalAction, help="default: by held-out images"
     )
     arguments.add_argument("--subsample", type=int, default=1, help="of Table 2's kernels")
-    arguments.add_argument("--steps", type=int, nargs="+", default=[4, 6, 8], help="to compare")
-    arguments.add_argument("--filters", type=int, nargs="+", default=[32, 64], help="of sketches")
+    arguments.add_argument("--steps", type=int, nargs="+", default=[3, 4, 6], help="to compare")
+    arguments.add_argument("--filters", type=int, nargs="+", default=[32, 128, 192])
     arguments.add_argument("--device", choices=ROWS_IN_A_FILE, default="cpu")
     options = arguments.parse_args()
     if options.quick:
