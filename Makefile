@@ -13,6 +13,7 @@ test: .venv/dev
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: .venv/dev
+	$(INSTALL) --group cuda-compiler
 	$(BIN)/pytest -m slow
 
 # Every lower bound in pyproject.toml, as an exact version.

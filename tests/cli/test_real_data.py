@@ -5,19 +5,15 @@ import pytest
 from samples import write_folder
 
 import deepkernels as dk
+from deepkernels.tables.roles import IGNORED
 
 pytestmark = pytest.mark.slow
 
 # The file, its target, the columns to be ignored, and the least held-out score.
 TABLES = [
     ("regression/concrete.csv", "strength", [], 0.9),
-    (
-        "tables/penguins_raw.csv",
-        "Species",
-        ["Sample Number", "Region", "Stage", "Individual ID", "Comments"],
-        0.95,
-    ),
-    ("tables/titanic.csv", "survived", ["name", "ticket", "cabin"], 0.78),
+    ("tables/penguins_raw.csv", "Species", ["Sample Number", "Region", "Stage"], 0.95),
+    ("tables/titanic.csv", "survived", ["ticket", "cabin"], 0.78),
     ("tables/credit-g.arff", "class", [], 0.72),
     ("tables/AmesHousing.txt", "SalePrice", ["Order", "PID"], 0.85),
     ("tables/student-mat.csv", "G3", [], 0.8),
@@ -35,11 +31,7 @@ TABLES = [
 def test_tables_need_only_their_target(run, real_data, name, target, ignored, least):
     summary = run("fit", real_data / name, "--target", target, "-o", "model").out
     model = dk.load("model")
-    assert [
-        c
-        for c, role in model.column_roles_.items()
-        if role in ("identifier", "constant", "free text")
-    ] == ignored
+    assert [c for c, role in model.column_roles_.items() if role in IGNORED] == ignored
     assert model.held_out_score_ > least
     predictions = run("predict", "model", real_data / name).out.splitlines()[1:]
     assert f"{len(predictions):,} rows" in summary

@@ -90,6 +90,7 @@ for factor in 1.001, 1, 1:
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_kernel_compiles_to_ptx(dtype, monkeypatch):
+    pytest.importorskip("nvidia.cu13", reason="`make test-slow` installs CUDA's compiler")
     from numba.cuda.typing.typeof import typeof
 
     from deepkernels.kernels.cuda import maps_of
