@@ -56,7 +56,7 @@ def test_a_few_wide_networks_are_near_the_limit(name):
 @pytest.mark.parametrize("name", LIMITS)
 def test_the_mean_of_wide_networks_is_the_limit(name):
     width = 512 if name.startswith("dense") else 128
-    assert_near_the_limit(*LIMITS[name], width, draws=64, resolution=0.03)
+    assert_near_the_limit(*LIMITS[name], width, draws=192, resolution=0.03)
 
 
 def explicit(module, X, Y):
