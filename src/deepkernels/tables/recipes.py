@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from deepkernels.architectures import Exponential
+from deepkernels.estimators.machine import is_past_exact
 from deepkernels.kernels.dense import DenseKernel
 from deepkernels.tables import logistic
 from deepkernels.tables.evidence import Prior
@@ -27,7 +28,8 @@ _SELECTIVE = Prior(column=1.6, ramp=0.3, level=0.5, power=1.0, transforms_target
 class Recipe:
     """A learner, and the searches that use it unless a time limit asks for all.
 
-    The searches are "fast", and the default one for "classes" (or labels) and for "values".
+    The searches are "fast", and the default one for "classes" (or labels) and for "values". Every
+    search of a table past the exact solver is also "large".
     """
 
     name: str
@@ -85,7 +87,7 @@ RECIPES = (
     Recipe(
         "NTK with learned scales",
         partial(learned_metric, view="soft", kernel=_NTK, rounds=2),
-        "fast",
+        "fast large",
     ),
     Recipe("smooth NNGP", partial(fixed_kernel, view="soft", kernel=_SMOOTH), "fast"),
     Recipe(
@@ -104,9 +106,10 @@ def recipes_for(table: Table, *, fast: bool, trees: bool, everything: bool) -> l
         search, everything = "fast", False
     # A linear kernel stands in for logistic regression where that would be slow.
     stand_in = "linear" if search == "classes" and not logistic.suits(table, "soft") else None
+    searches = {search, "large"} if is_past_exact(len(table)) else {search}
     return [
         recipe
         for recipe in RECIPES
-        if everything or search in recipe.searches.split() or recipe.name == stand_in
+        if everything or searches & set(recipe.searches.split()) or recipe.name == stand_in
         if trees or recipe.family != "trees"
     ]
