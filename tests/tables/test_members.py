@@ -90,7 +90,9 @@ def test_no_member_recalls_the_labels_that_it_holds_out(rng):
     labels = (X[:, :5].sum(axis=1) + rng.normal(size=len(X)) > 0).astype(int)
     table = table_of(X[:80], labels[:80])
     candidates = search.try_recipes(table, list(recipes.RECIPES))
-    assert {"logistic", "Gaussian process on warps", "boosted trees"} < {c.member.name for c in candidates}
+    assert {"logistic", "Gaussian process on warps", "boosted trees"} < {
+        c.member.name for c in candidates
+    }
     for candidate in candidates:
         member = candidate.member
         new = member.scores(member.support(table.rows), X[80:])
