@@ -28,8 +28,9 @@ class MixtureKernel:
     def __call__(self, X: Array, Y: Array | None = None) -> Array:
         others = X if Y is None else Y
         matrix = X @ others.T
-        lengths = (squared_lengths(points) * _shrinkage(matrix) for points in (X, others))
-        _from_products(matrix, *lengths, *map(float, astuple(self)), Y is None)
+        down, across = (squared_lengths(points) * _shrinkage(matrix) for points in (X, others))
+        rough, smooth, additive, pairwise = map(float, astuple(self))
+        _from_products(matrix, down, across, rough, smooth, additive, pairwise, Y is None)
         if Y is None:
             for rows in blocks(len(X), 128):
                 matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
