@@ -126,20 +126,13 @@ def _credits(predict: Predict, starts: Array, ends: Array, turns: Array, sources
     turns = np.concatenate([turns, columns - 1 - turns])
 
     # A step that changes nothing needs no prediction: it repeats the one before.
-    is_new = np.zeros((2 * count, columns + 1), bool)
+    is_new = np.ones((2 * count, columns + 1), bool)
     np.put_along_axis(is_new[:, 1:], turns, np.tile(differs.T, (2, 1)), axis=1)
-    changes = is_new.cumsum(axis=1)
-    is_at_start, is_at_end = changes == 0, changes == changes[:, -1:]
-    is_new &= ~is_at_end
     walk, step = np.nonzero(is_new)
-    # Many walks share their first and last rows.
-    termini, which = np.unique(np.concatenate([starts, ends]), axis=0, return_inverse=True)
-    first, last = np.tile(which.reshape(2, count), 2)[..., None]
-    predictions = [predict(termini)]
+    predictions = []
     for part in blocks(len(walk), _CELLS_IN_A_BLOCK // len(sources)):
         has_changed, pair = turns[walk[part]] < step[part, None], walk[part] % count
         predictions.append(predict(np.where(has_changed[:, sources], ends[pair], starts[pair])))
-    between = len(termini) + np.cumsum(is_new).reshape(is_new.shape) - 1
-    along = np.concatenate(predictions)[np.select([is_at_start, is_at_end], [first, last], between)]
+    along = np.concatenate(predictions)[np.cumsum(is_new).reshape(is_new.shape) - 1]
     credits = np.take_along_axis(np.diff(along, axis=1), turns[:, :, None], axis=1)
     return (credits[:count] + credits[count:]) / 2
