@@ -13,7 +13,7 @@ from harness import Record, parser, peak_megabytes, show, timed
 
 import deepkernels as dk
 
-UNSUPERVISED = ["small", "medium", "large", "paper"]
+UNSUPERVISED = ["small", "medium", "large", "paper", "fast"]
 
 
 def measure(epochs):
@@ -22,9 +22,9 @@ def measure(epochs):
     else:
         network = dk.architectures.supervised_ckn(int(options.network), filters=options.filters)
     training = {"max_epochs": epochs, "learn_alpha": options.learn_alpha}
+    training["preprocessing"] = "whiten" if options.network in UNSUPERVISED else "whiten_patches"
     model = (dk.WideCKNClassifier if options.wide else dk.CKNClassifier)(
         network,
-        preprocessing="whiten" if options.network in UNSUPERVISED else "whiten_patches",
         checkpoint=record.folder / f"{name}-{epochs}.checkpoint",
         device=options.device,
         progress=True,

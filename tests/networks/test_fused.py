@@ -54,12 +54,12 @@ def test_an_interrupted_fit_goes_on_from_its_features(monkeypatch, tmp_path):
     def append_and_stop_once(features, rows):
         append(features, rows)
         blocks.append(len(rows))
-        if len(blocks) == 2:
+        if len(blocks) == 9:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(FeatureFile, "append", append_and_stop_once)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(checkpoint=tmp_path / "run").fit(images, labels)
     np.testing.assert_allclose(model.fit(images, labels).decision_function(images[:9]), expected)
-    assert blocks == [256, 256, 88]
+    assert sum(blocks) == 600 + 32  # Only the block that was begun is computed again.
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

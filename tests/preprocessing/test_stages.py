@@ -69,3 +69,14 @@ def test_a_pipeline_can_ask_for_frames(rng):
     flatten = FunctionTransformer(lambda images: pd.DataFrame(images.reshape(len(images), -1)))
     pipeline = make_pipeline(dk.ImagePreprocessor("center"), flatten).set_output(transform="pandas")
     assert pipeline.fit_transform(rng.random((2, 4, 4, 3))).shape == (2, 48)
+
+
+def test_shape_patches_square_the_cosines_of_whitened_grey_patches(images):
+    grey = dk.ImagePreprocessor("whiten_patches", ridge=0.1).fit_transform(images.mean(axis=-1))
+    stage = dk.ImagePreprocessor("shape_patches").fit(images)
+    plain, found = grey[0].reshape(-1, 9), stage.transform(images[:1]).reshape(-1, 45)
+    lengths = np.linalg.norm(plain, axis=1)
+    expected = (plain @ plain.T) ** 2 / np.outer(lengths, lengths)
+    np.testing.assert_allclose(found @ found.T, expected, atol=1e-3)
+    np.testing.assert_allclose(abs((patches.signed(found, 9) * plain).sum(axis=1)), lengths, 1e-4)
+    np.testing.assert_allclose(stage.transform(-images), stage.transform(images), atol=1e-5)

@@ -11,10 +11,11 @@ _MYRTLE_STAGES = {5: (2, 1, 1), 7: (2, 2, 2), 10: (3, 3, 3)}
 _SUPERVISED = {5: (128, (2, 1, 2, 1, 3)), 9: (512, (2**0.5, 1) * 4 + (3,))}
 _SUPER_RESOLUTION = {"default": (7, 64), "paper": (9, 128)}
 _UNSUPERVISED = {
-    "small": ((64, 256), (3, 3)),
-    "medium": ((256, 1024), (3, 3)),
-    "large": ((512, 8192), (3, 2)),
-    "paper": ((1024, 16384), (3, 2)),
+    "small": ((64, 256), (3, 3), (2, 6)),
+    "medium": ((256, 1024), (3, 3), (2, 6)),
+    "large": ((512, 8192), (3, 2), (2, 6)),
+    "paper": ((1024, 16384), (3, 2), (2, 6)),
+    "fast": ((64, 2048), (3, 2), (2, 4)),
 }
 
 
@@ -86,11 +87,12 @@ def supervised_ckn(depth: int = 9, *, filters: int | None = None) -> Architectur
 
 
 def unsupervised_ckn(size: str = "small") -> Architecture:
-    """Return a two-layer network for 32 x 32 images, with pools of 2 and 6.
+    """Return a two-layer network for 32 x 32 images.
 
-    The widths are (64, 256) for `"small"`, (256, 1024) for `"medium"`, (512, 8192) for `"large"`
-    and (1024, 16384) for `"paper"`. Mairal gives only the widths of the last, so it takes the
-    patches of `"large"`. They do best after `preprocessing="whiten"`.
+    The published widths are (64, 256) for `"small"`, (256, 1024) for `"medium"`, (512, 8192) for
+    `"large"` and (1024, 16384) for `"paper"`, with pools of 2 and 6. Mairal gives only the widths
+    of the last, so it takes the patches of `"large"`. `"fast"` is for `WideCKNClassifier` on a CPU:
+    (64, 2048) filters, and pools of 2 and 4.
     """
     check_choice("size", size, _UNSUPERVISED)
     return ckn(*_UNSUPERVISED[size])

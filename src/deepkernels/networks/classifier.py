@@ -112,8 +112,10 @@ class BaseCKNClassifier(CKNMixin, ScoringClassifier):
             settings["groups"] = problem.holdout.units
         return Checkpoint.of(self.checkpoint, settings, [images, problem.targets, problem.weights])
 
-    def _head_input(self, maps: Tensor) -> Tensor:
-        """Return the features that the head sees, from the last layer's maps."""
+    def _head_input(self, images: Array) -> Tensor:
+        """Return the features that the head sees, for a batch of images."""
+        network = self.filters_.network(torch_device(self.device))
+        maps = network(self._maps(images)(np.arange(len(images))))
         return hinge.unit_features(maps, self.filters_.architecture.readout)
 
     def feature_batches(self, images: Array) -> Iterator[Array]:
@@ -122,7 +124,7 @@ class BaseCKNClassifier(CKNMixin, ScoringClassifier):
         batches = network.batches(np.arange(len(images)), maps(np.arange(1)).shape[2:])
         with serial_blas():
             for batch in each(batches, "Computing features"):
-                yield self._head_input(network(maps(batch))).cpu().numpy()
+                yield self._head_input(images[batch]).cpu().numpy()
 
     def _scores(self, samples: Array) -> Array:
         batches = self.feature_batches(samples)

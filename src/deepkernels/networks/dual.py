@@ -11,6 +11,8 @@ not build up, since margins are computed afresh and the steps shrink. Memory is 
 the matrix, and 256 numbers a row.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,6 +24,7 @@ from deepkernels.runtime.arrays import Array
 
 _MOST_PASSES, _LEAST_STEPS = 30, 2000  # A small problem may take that many blocks' steps instead.
 _GAP = 2e-3  # Between the objective and its dual, as a share of the former.
+_COLUMNS_IN_A_PART = 4096
 _CONSTANT = 0.25  # The square of the feature whose coefficient is the intercept.
 
 
@@ -52,21 +55,25 @@ class DualSolver:
         self._generator = np.random.default_rng(seed)
         self._duals = torch.zeros_like(self._signs)
         self._matrix = torch.zeros(signs.shape[1], features.width)
-        self._grams = [
-            (rows @ rows.T).float() + _CONSTANT for rows in map(self._rows, features.blocks)
-        ]
+        self._grams = [self._gram(features.read(block)) for block in features.blocks]
 
-    def _rows(self, block: slice) -> Tensor:
-        return self._features.read(block).to(self._dtype)
+    def _parts(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield columns of the rows and of the matrix, few enough to be converted in the cache."""
+        parts = (whole.split(_COLUMNS_IN_A_PART, dim=1) for whole in (rows, self._matrix))
+        return ((part.to(self._dtype), matrix) for part, matrix in zip(*parts, strict=True))
+
+    def _gram(self, rows: Tensor) -> Tensor:
+        products = ((part @ part.T).float() for part, _ in self._parts(rows))
+        return sum(products, torch.tensor(_CONSTANT))
 
     def _margins(self, rows: Tensor) -> Tensor:
-        products = rows @ self._matrix.to(self._dtype).T
-        return products.float() + _CONSTANT * self._duals.sum(dim=0)
+        products = (part @ matrix.to(self._dtype).T for part, matrix in self._parts(rows))
+        return sum(products, _CONSTANT * self._duals.sum(dim=0))
 
     def margins(self, start: int) -> Tensor:
         """Return the margins of the rows from `start` on."""
         blocks = [block for block in self._features.blocks if block.stop > start]
-        found = [self._margins(self._rows(b)[max(0, start - b.start) :]) for b in blocks]
+        found = [self._margins(self._features.read(b)[max(0, start - b.start) :]) for b in blocks]
         return torch.cat([self._signs[:0], *found])
 
     def solve(self, weights: Tensor, strength: float) -> Head:
@@ -85,11 +92,13 @@ class DualSolver:
 
     def _step(self, block: slice, gram: Tensor, costs: Tensor) -> tuple[float, float]:
         """Improve one block. Return its part of the loss and of the gap before, over strength."""
-        rows, signs, costs = self._rows(block), self._signs[block], costs[block]
+        rows, signs, costs = self._features.read(block), self._signs[block], costs[block]
         margins, before = self._margins(rows), self._duals[block].clone()
         slack = 1 - signs * margins
         loss = (costs @ slack.clamp_min(0).square()).sum() / 2
         conjugate = before.square() / (2 * costs[:, None].clamp_min(1e-20)) - before.abs() * slack
         _sweep(*(part.numpy() for part in (gram, margins, signs, costs, self._duals[block])))
-        self._matrix += (self._duals[block] - before).T.to(self._dtype) @ rows
+        steps = (self._duals[block] - before).T.to(self._dtype)
+        for part, matrix in self._parts(rows):
+            matrix += steps @ part
         return float(loss), float(loss + conjugate.sum())

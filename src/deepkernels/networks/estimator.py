@@ -24,6 +24,7 @@ from deepkernels.networks.network import (
     learn_anchors,
     torch_device,
 )
+from deepkernels.preprocessing.patches import signed
 from deepkernels.preprocessing.stages import METHODS, PATCH_METHODS, ImagePreprocessor
 from deepkernels.runtime import memory
 from deepkernels.runtime.arrays import Array, as_images, blocks, peaks
@@ -42,20 +43,32 @@ def seeded(random_state: Any) -> torch.Generator:
     return torch.Generator().manual_seed(int(check_random_state(random_state).randint(2**31 - 1)))
 
 
+def new_stage(preprocessing: str | ImagePreprocessor) -> ImagePreprocessor:
+    if isinstance(preprocessing, ImagePreprocessor):
+        return clone(preprocessing)
+    check_choice("preprocessing", preprocessing, METHODS)
+    return ImagePreprocessor(preprocessing)
+
+
+def input_maps(model: "CKNMixin", images: Array, device: torch.device) -> Maps:
+    """Return what a model's fitted input stage makes of the images."""
+
+    def maps(samples: Array) -> Tensor:
+        staged = model.preprocessor_.transform(images[samples])
+        return as_maps(staged, device).div_(model.input_scale_)
+
+    return maps
+
+
 class CKNMixin:
     architecture: Architecture
-    preprocessing: str | ImagePreprocessor
     device: str
     filters_: Filters
 
-    def _prepare(self, images: Array) -> Architecture:
+    def _prepare(self, images: Array, preprocessing: str | ImagePreprocessor) -> Architecture:
         """Fit the input stage, and return the layers that come after it."""
         check_architecture(self.architecture)
-        if isinstance(self.preprocessing, ImagePreprocessor):
-            stage = clone(self.preprocessing)
-        else:
-            check_choice("preprocessing", self.preprocessing, METHODS)
-            stage = ImagePreprocessor(self.preprocessing)
+        stage = new_stage(preprocessing)
         self.architecture.map_sizes((images.shape[1], images.shape[2]))
         layers = list(self.architecture.layers)
         if stage.method in PATCH_METHODS and layers:
@@ -69,14 +82,7 @@ class CKNMixin:
         return Architecture(layers, self.architecture.readout)
 
     def _maps(self, images: Array) -> Maps:
-        device = torch_device(self.device)
-
-        def maps(samples: Array) -> Tensor:
-            return as_maps(self.preprocessor_.transform(images[samples]), device).div_(
-                self.input_scale_
-            )
-
-        return maps
+        return input_maps(self, images, torch_device(self.device))
 
     def _kept_maps(self, images: Array) -> Maps:
         """Like `_maps`, but computed once if they fit in a share of the device's memory."""
@@ -129,6 +135,8 @@ class CKNMixin:
         filters = np.moveaxis(self.filters_.weights[0][:_MOST_FILTERS_TO_PLOT], 1, -1)
         if self.preprocessor_.method in PATCH_METHODS:
             side = self.preprocessor_.patch
+            if self.preprocessor_.method == "shape_patches":
+                filters = signed(filters.reshape(len(filters), -1), side * side)
             filters = filters.reshape(len(filters), side, side, -1)
         filters = 0.5 + 0.5 * filters / peaks(filters)[:, None, None, None]
         filters = filters[..., np.arange(3) % filters.shape[-1]]

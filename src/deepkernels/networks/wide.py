@@ -1,5 +1,7 @@
 """`WideCKNClassifier`: a linear head on an unsupervised CKN of any width, in bounded memory."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +14,37 @@ from deepkernels.architectures import Architecture
 from deepkernels.networks import hinge
 from deepkernels.networks.classifier import RIDGE, BaseCKNClassifier, Split
 from deepkernels.networks.dual import DualSolver
+from deepkernels.networks.estimator import CKNMixin, input_maps, new_stage
 from deepkernels.networks.feature_file import ROWS_IN_A_BLOCK, feature_file
 from deepkernels.networks.fused import product_type
-from deepkernels.networks.network import Filters, Maps, Network, torch_device
+from deepkernels.networks.network import torch_device
+from deepkernels.networks.unsupervised import CKN
+from deepkernels.networks.whitening import Whitening
 from deepkernels.preprocessing.stages import ImagePreprocessor
-from deepkernels.runtime.arrays import Array
-from deepkernels.runtime.errors import check_number
+from deepkernels.runtime.arrays import Array, blocks
+from deepkernels.runtime.errors import InputError, check_number
 from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import each, note
 from deepkernels.solvers.problem import Problem
 
+_COLOUR_AND_SHAPE = ImagePreprocessor("whiten_patches", ridge=0.1, keep_mean=0.1), "shape_patches"
+_POWER = 0.5
+_BATCH = ROWS_IN_A_BLOCK // 8
+
 
 class WideCKNClassifier(BaseCKNClassifier):
-    """An unsupervised convolutional kernel network of any width, under a squared hinge head.
+    """Unsupervised convolutional kernel networks of any width, under a squared hinge head.
 
-    The filters come from k-means. Each position of the last map is centred and put at unit length.
-    The features go to a file, two bytes each, and the head is solved from there a block at a time,
-    so memory does not grow with them. A fifth of the images chooses lambda and calibrates
-    probabilities; the head is then solved on all.
+    The filters come from k-means. The signed roots of the last map are centred, put at unit length
+    at each position, and partly whitened. The features go to a file, two bytes each, and the head
+    is solved from there a block at a time, so memory does not grow with them. A fifth of the images
+    chooses lambda and calibrates probabilities; the head is then solved on all.
 
     Args:
         architecture: Layers that all have `filters`.
-        preprocessing: An `ImagePreprocessor` or its method, as for `CKN`.
+        preprocessing: An `ImagePreprocessor` or its method, as for `CKN`, or a list of them for
+            several networks side by side. None gives two: on whitened patches with a little of
+            their mean colour, and on `"shape_patches"`.
         regularization: The head's lambda; None chooses it among powers of four over n.
         precision: That of the matrix products in `fit`: `"float32"`, `"bfloat16"`, or `"auto"` for
             the latter on a CPU that has instructions for it. Predictions use float32.
@@ -58,11 +69,15 @@ class WideCKNClassifier(BaseCKNClassifier):
         True
     """
 
+    # The networks after the first, and the power of the last maps. Files may lack both.
+    others_: Sequence[CKN] = ()
+    power_: float = 1.0
+
     def __init__(
         self,
         architecture: Architecture,
         *,
-        preprocessing: str | ImagePreprocessor = "whiten_patches",
+        preprocessing: str | ImagePreprocessor | Sequence[str | ImagePreprocessor] | None = None,
         regularization: float | None = None,
         precision: str = "auto",
         class_weight: Any = None,
@@ -85,11 +100,37 @@ class WideCKNClassifier(BaseCKNClassifier):
         product_type(self.precision, torch_device(self.device))
         if self.regularization is not None:
             check_number("regularization", self.regularization, strict=True)
+        if not self._stages():
+            raise InputError("preprocessing needs at least one input stage.")
 
-    def _head_input(self, maps: Tensor) -> Tensor:
-        # This keeps strong textures from outvoting faint ones.
-        levelled = functional.normalize(maps - maps.mean(dim=1, keepdim=True))
-        return super()._head_input(levelled)
+    def _stages(self) -> list[ImagePreprocessor]:
+        given: Any = _COLOUR_AND_SHAPE if self.preprocessing is None else self.preprocessing
+        return [
+            new_stage(stage) for stage in (given if isinstance(given, list | tuple) else [given])
+        ]
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return product_type(self.precision, torch_device(self.device))
+
+    def _cells(self, images: Array, dtype: torch.dtype = torch.float32) -> list[Tensor]:
+        """Return each network's features (n, cells, filters), of unit length for each image."""
+        device, found = torch_device(self.device), []
+        models: list[CKNMixin] = [self, *self.others_]
+        for model in models:
+            network, maps = model.filters_.network(device), input_maps(model, images, device)
+            last = torch.cat(
+                [*network.inputs_of(len(network), maps, np.arange(len(images)), dtype)]
+            )
+            # The root and the unit length keep strong textures from outvoting faint ones.
+            last = last.abs().pow_(self.power_).copysign_(last)
+            levelled = functional.normalize(last - last.mean(dim=1, keepdim=True))
+            features = hinge.unit_features(levelled, self.architecture.readout)
+            found.append(features.view(len(images), -1, last.shape[1]))
+        return found
+
+    def _head_input(self, images: Array) -> Tensor:
+        return torch.cat([cells.flatten(1) for cells in self._cells(images)], dim=1)
 
     def _train(
         self, images: Array, problem: Problem, generator: torch.Generator
@@ -97,39 +138,39 @@ class WideCKNClassifier(BaseCKNClassifier):
         seed, split = generator.initial_seed(), Split.of(problem)
         checkpoint = self._checkpoint("architecture preprocessing precision", images, problem, seed)
         path = None if checkpoint is None else Path(f"{checkpoint.path}.features")
-        layers, maps = self._prepare(images), self._maps(images)
-        if saved := checkpoint and checkpoint.read("filters"):
-            self.filters_ = Filters(layers, RIDGE, **saved)
+        if saved := checkpoint and checkpoint.read("networks"):
+            networks = saved["fitted"]
         else:
-            start = self._start(layers, maps, len(images), generator, RIDGE, dtype=self._dtype)
-            self.filters_ = Filters.of(start, layers.readout)
+            networks = [self._network(stage, seed).fit(images) for stage in self._stages()]
             if checkpoint and path:
                 path.unlink(missing_ok=True)  # They would be those of other filters.
-                state = {name: getattr(self.filters_, name) for name in ("weights", "log_alphas")}
-                checkpoint.write("filters", state)
-        network = self.filters_.network(torch_device(self.device))
+                checkpoint.write("networks", {"fitted": networks})
+        first, *self.others_ = networks
+        self.preprocessor_, self.input_scale_ = first.preprocessor_, first.input_scale_
+        self.filters_, self.power_ = first.filters_, _POWER
         # The training samples come first, in random order, as the solver wants them.
         held_out = np.setdiff1d(split.validation, split.train)
         order = np.r_[np.random.default_rng(seed).permutation(split.train), held_out]
-        centre = self._encode(network, maps, order[:ROWS_IN_A_BLOCK]).mean(dim=0)
-        with feature_file(path, len(order), len(centre)) as features:
-            missing = [block for block in features.blocks if block.start >= features.rows_written]
+        cells = (self._cells(images[order[b]], self._dtype) for b in blocks(len(order), _BATCH))
+        whitening = Whitening.learn(cells)
+        with feature_file(path, len(order), whitening.width) as features:
+            missing = blocks(len(order), _BATCH)[math.ceil(features.rows_written / _BATCH) :]
             for block in each(missing, "Computing features"):
-                features.append(self._encode(network, maps, order[block]).sub_(centre))
+                features.append(whitening(self._cells(images[order[block]], self._dtype)))
             dtype = product_type(self.precision, torch.device("cpu"))
             head, margins = self._solve(
                 DualSolver(features, split.signs(order), dtype, seed), split, order
             )
-        self._set_head(head.matrix, head.intercept - centre.cpu() @ head.matrix)
+        self._set_head(*whitening.folded_into(head))
         return split.validation, margins
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return product_type(self.precision, torch_device(self.device))
-
-    def _encode(self, network: Network, maps: Maps, samples: Array) -> Tensor:
-        batches = network.inputs_of(len(network), maps, samples, self._dtype)
-        return torch.cat([self._head_input(last) for last in batches])
+    def _network(self, stage: ImagePreprocessor, seed: int) -> CKN:
+        settings: dict[str, Any] = {
+            "device": self.device,
+            "random_state": seed,
+            "progress": self.progress,
+        }
+        return CKN(self.architecture, preprocessing=stage, ridge=RIDGE, **settings)
 
     def _solve(self, solver: DualSolver, split: Split, order: Array) -> tuple[hinge.Head, Tensor]:
         """Return the head of all samples, and the validation margins of the head without them."""

@@ -43,6 +43,24 @@ def zca(samples: Array, ridge: float) -> Array:
     return (vectors / np.sqrt(values)) @ vectors.T
 
 
+def unsigned(vectors: Array) -> Array:
+    """Return the upper triangle of `x x' / |x|`, which keeps lengths and squares cosines."""
+    rows, columns = np.triu_indices(vectors.shape[-1])
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    products = np.take(vectors / np.where(lengths > 0, lengths, 1), rows, axis=-1)
+    products *= np.take(vectors, columns, axis=-1)
+    products *= np.where(rows == columns, 1, np.sqrt(2)).astype(vectors.dtype)
+    return products
+
+
+def signed(triangles: Array, length: int) -> Array:
+    """Return for each row a unit vector of this length whose `unsigned` form is nearest to it."""
+    rows, columns = np.triu_indices(length)
+    matrices = np.zeros((len(triangles), length, length))
+    matrices[:, rows, columns] = triangles / np.where(rows == columns, 1, np.sqrt(2))
+    return np.linalg.eigh(matrices, UPLO="U")[1][..., -1]
+
+
 def centre_locally(images: Array, side: int) -> Array:
     return rebuild(extract(images, side) @ centring(side, images.shape[-1]), side)
 

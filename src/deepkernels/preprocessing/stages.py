@@ -12,7 +12,7 @@ from deepkernels.runtime.arrays import Array, as_images, blocks
 from deepkernels.runtime.errors import InputError, check_choice, check_integer, check_number
 from deepkernels.runtime.fitting import atomic_fit
 
-PATCH_METHODS = ("center_patches", "whiten_patches")
+PATCH_METHODS = ("center_patches", "whiten_patches", "shape_patches")
 METHODS = ("raw", "center", "whiten", "zca", "gradient", *PATCH_METHODS)
 
 _PIXELS_TO_LEARN_FROM = 150_000
@@ -31,15 +31,17 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
     | `"gradient"` | the grey level's two slopes |
     | `"center_patches"` | each position's centred patch, as `patch^2 * channels` channels |
     | `"whiten_patches"` | those patches, whitened by one matrix from the training patches |
+    | `"shape_patches"` | whitened grey patches x, as the upper triangle of `xx' / norm(x)` |
 
-    The last two have already extracted patches, so the layer after them has `patch=1`.
+    The last sees shape alone: an edge and its negative are the same, and cosines are squared.
+    The last three have already extracted patches, so the layer after them has `patch=1`.
 
     Args:
         method: One of the above.
         patch: The side of the patches.
-        padding: For the last two methods: `"same"` mirrors the edges, `"valid"` does not pad.
+        padding: For the last three methods: `"same"` mirrors the edges, `"valid"` does not pad.
         ridge: What a learned whitening adds to each eigenvalue, as a share of their mean. None
-            means 0.1 for `"zca"` and 0.01 for `"whiten_patches"`.
+            means 0.01 for `"whiten_patches"`, and otherwise 0.1.
         keep_mean: For `"whiten_patches"`, put each patch's mean colour back, whitened, at this
             share of the patches' typical length.
 
@@ -91,24 +93,25 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         elif self.method == "center_patches":
             self.matrix_ = patches.centring(self.patch, images.shape[-1]).astype(np.float32)
         elif self.method == "whiten_patches":
-            self._fit_patch_whitening(images)
+            self._fit_patch_whitening(_sample(images), self.ridge or 0.01, self.keep_mean)
+        elif self.method == "shape_patches":
+            self._fit_patch_whitening(_grey(_sample(images)), self.ridge or 0.1, 0)
         return self
 
-    def _fit_patch_whitening(self, images: Array) -> None:
-        sample = images[:: max(1, images[..., 0].size // _PIXELS_TO_LEARN_FROM)].astype(float)
-        centring = patches.centring(self.patch, images.shape[-1])
+    def _fit_patch_whitening(self, sample: Array, ridge: float, keep_mean: float) -> None:
+        centring = patches.centring(self.patch, sample.shape[-1])
         # With their mirror images, so that the stage treats left and right alike.
         both = np.concatenate([sample, sample[:, :, ::-1]])
         rows = patches.extract(both, self.patch).reshape(-1, len(centring))
-        matrix = centring @ patches.zca(rows @ centring, self.ridge or 0.01)
-        if self.keep_mean:
+        matrix = centring @ patches.zca(rows @ centring, ridge)
+        if keep_mean:
             averaging = np.eye(len(centring)) - centring
             self.mean_ = rows.mean(axis=0) @ averaging
             colour = averaging @ patches.zca(rows @ averaging - self.mean_, 0.1)
             sizes = [np.linalg.norm((rows - self.mean_) @ part) for part in (matrix, colour)]
             # Images of one flat colour have nothing else to be measured against.
             has_detail = np.linalg.norm(rows @ centring) > 1e-6 * np.linalg.norm(rows)
-            factor = self.keep_mean * sizes[0] / (sizes[1] or 1.0)
+            factor = keep_mean * sizes[0] / (sizes[1] or 1.0)
             matrix = matrix + factor * colour if has_detail else colour
         self.matrix_ = matrix.astype(np.float32)
 
@@ -144,11 +147,23 @@ class ImagePreprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
                 return patches.gradients(images.astype(float))
             case "raw":
                 return images.copy()
-        images = images.astype(np.float32)
+            case "shape_patches":
+                return patches.unsigned(self._patches(_grey(images.astype(np.float32))))
+        return self._patches(images.astype(np.float32))
+
+    def _patches(self, images: Array) -> Array:
         if self.mean_.size:
             images -= self.mean_[: images.shape[-1]]
         extracted = patches.extract(images, self.patch, self.padding)
         return (extracted.reshape(-1, len(self.matrix_)) @ self.matrix_).reshape(extracted.shape)
+
+
+def _sample(images: Array) -> Array:
+    return images[:: max(1, images[..., 0].size // _PIXELS_TO_LEARN_FROM)].astype(float)
+
+
+def _grey(images: Array) -> Array:
+    return np.einsum("...c->...", images)[..., None] / images.shape[-1]
 
 
 def _unit_rows(images: Array) -> Array:

@@ -18,7 +18,8 @@ TYPES = {
     ),
     "wide_ckn_classifier": Stored(
         "networks.wide:WideCKNClassifier",
-        fitted=f"{CLASSIFIER} filters_ input_scale_ preprocessor_ regularization_ solution_",
+        fitted=f"{CLASSIFIER} filters_ input_scale_ others_ power_ "
+        "preprocessor_ regularization_ solution_",
     ),
     "finite_classifier": Stored(
         "networks.finite:FiniteNetworkClassifier",
