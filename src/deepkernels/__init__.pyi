@@ -25,6 +25,7 @@ from .kernels.conv import ConvKernel as ConvKernel
 from .kernels.dense import DenseKernel as DenseKernel
 from .kernels.inference import InfiniteEnsemble as InfiniteEnsemble
 from .networks.empirical import empirical_kernel as empirical_kernel
+from .networks.fast import FastCKNClassifier as FastCKNClassifier
 from .networks.finite import FiniteNetworkClassifier as FiniteNetworkClassifier
 from .networks.finite_width import FiniteNetwork as FiniteNetwork
 from .networks.layer import CKNLayer as CKNLayer

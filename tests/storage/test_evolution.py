@@ -81,7 +81,7 @@ def test_a_checkpoint_resumes_with_its_own_settings_only(release, folder, tmp_pa
         resumable(model.checkpoint).set_params(learning_rate=1.0).fit(images, labels)
     passes = counting(monkeypatch, Trainer, "_pass")
     model.set_params(max_epochs=3, refit=False).fit(images, labels)
-    assert len({generator.initial_seed() for _, _, generator, _ in passes}) == 1
+    assert len({generator.initial_seed() for _, _, generator, *_ in passes}) == 1
     stored = dk.load(folder / "images-ckn-classifier.dk")
     np.testing.assert_array_equal(model.history_[:3], stored.history_)
 

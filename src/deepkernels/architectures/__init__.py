@@ -13,6 +13,7 @@ from deepkernels.architectures.pools import AveragePool, GaussianPool, GlobalPoo
 from deepkernels.architectures.presets import (
     ckn,
     cntk,
+    fast_ckn,
     myrtle,
     super_resolution,
     supervised_ckn,
@@ -33,6 +34,7 @@ __all__ = [
     "ReLU",
     "ckn",
     "cntk",
+    "fast_ckn",
     "myrtle",
     "super_resolution",
     "supervised_ckn",

@@ -86,6 +86,20 @@ def supervised_ckn(depth: int = 9, *, filters: int | None = None) -> Architectur
     return ckn(widths, (3, 1) * (depth // 2) + (3,), pools, sigma=0.5)
 
 
+def fast_ckn(filters: int = 32) -> Architecture:
+    """Return the network of `FastCKNClassifier`, for images of about 32 x 32 pixels.
+
+    It has three 3 x 3 layers, of `filters` and then two and four times as many.
+    """
+    check_integer("filters", filters, 1)
+    pools: list[Pool] = [AveragePool(2), AveragePool(2), GaussianPool(3)]
+    layers = [
+        Layer(activation=Exponential(4), pool=pool, filters=filters * 2**depth)
+        for depth, pool in enumerate(pools)
+    ]
+    return Architecture(layers, "flatten")
+
+
 def unsupervised_ckn(size: str = "small") -> Architecture:
     """Return a two-layer network for 32 x 32 images.
 

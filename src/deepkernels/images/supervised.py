@@ -70,7 +70,6 @@ class Supervised(Method):
         self, source: Source, terms: list[Term], size: Size, placement: Placement
     ) -> tuple[Array, float]:
         (term,) = terms
-        architecture = self.classifier.filters_.architecture
-        grid = architecture.map_sizes(self.reading.shape[:2])[-1][1]
+        grid = self.classifier.grid()
         products = term.row * (term.coefficients @ term.support)
         return spread(products.reshape(*grid, -1).sum(axis=2), size), float(products.sum())

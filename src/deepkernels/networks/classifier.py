@@ -118,6 +118,11 @@ class BaseCKNClassifier(CKNMixin, ScoringClassifier):
         maps = network(self._maps(images)(np.arange(len(images))))
         return hinge.unit_features(maps, self.filters_.architecture.readout)
 
+    def grid(self) -> tuple[int, ...]:
+        """Return the size of the last map for the images of `fit`. This serves the package."""
+        size = self.preprocessor_.transform(np.zeros((1, *self.preprocessor_.shape_))).shape[1:3]
+        return self.filters_.architecture.map_sizes((size[0], size[1]))[-1][1]
+
     def feature_batches(self, images: Array) -> Iterator[Array]:
         """Yield the features in which the scores are linear. This serves the package itself."""
         network, maps = self.filters_.network(torch_device(self.device)), self._maps(images)

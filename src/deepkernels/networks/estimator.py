@@ -34,6 +34,8 @@ from deepkernels.runtime.threads import run_tasks, thread_count
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+COLOUR_PATCHES = ImagePreprocessor("whiten_patches", ridge=0.1, keep_mean=0.1)
+
 _MOST_FILTERS_TO_PLOT = 256
 _SHARE_FOR_MAPS = 0.25
 _IMAGES_IN_A_TASK = 128
@@ -61,16 +63,17 @@ def input_maps(model: "CKNMixin", images: Array, device: torch.device) -> Maps:
 
 
 class CKNMixin:
-    architecture: Architecture
     device: str
     filters_: Filters
 
-    def _prepare(self, images: Array, preprocessing: str | ImagePreprocessor) -> Architecture:
+    def _prepare(
+        self, images: Array, architecture: Architecture, preprocessing: str | ImagePreprocessor
+    ) -> Architecture:
         """Fit the input stage, and return the layers that come after it."""
-        check_architecture(self.architecture)
+        check_architecture(architecture)
         stage = new_stage(preprocessing)
-        self.architecture.map_sizes((images.shape[1], images.shape[2]))
-        layers = list(self.architecture.layers)
+        architecture.map_sizes((images.shape[1], images.shape[2]))
+        layers = list(architecture.layers)
         if stage.method in PATCH_METHODS and layers:
             stage.set_params(patch=layers[0].patch, padding=layers[0].padding)
             layers[0] = replace(layers[0], patch=1)
@@ -79,7 +82,7 @@ class CKNMixin:
         self.input_scale_ = float(
             peaks(stage.transform(images[:: max(1, len(images) // 64)])).max()
         )
-        return Architecture(layers, self.architecture.readout)
+        return Architecture(layers, architecture.readout)
 
     def _maps(self, images: Array) -> Maps:
         return input_maps(self, images, torch_device(self.device))
@@ -120,7 +123,7 @@ class CKNMixin:
 
     def _read(self, X: Any) -> Array:
         images, fitted = as_images(X), self.preprocessor_.shape_
-        if self.architecture.readout == "flatten" and images.shape[1:] != fitted:
+        if self.filters_.architecture.readout == "flatten" and images.shape[1:] != fitted:
             raise InputError(
                 f"The images have shape {images.shape[1:]}, but those of fit {fitted}."
             )

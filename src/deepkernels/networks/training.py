@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -128,8 +128,11 @@ class Trainer:
             before, score_before, rate = state.history[-1]
             objective, score = math.inf, 0.0
             for _ in range(_MOST_ATTEMPTS):
-                self._restore(state, optimiser, rate * self.rule.share_of_rate(epoch, epochs))
-                if self._pass(optimiser, torch.Generator().manual_seed(self.seed + epoch), before):
+                self._restore(state, optimiser)
+                generator = torch.Generator().manual_seed(self.seed + epoch)
+                if self._pass(
+                    optimiser, generator, before, rate, self.rule.shares_of_rate(epoch, epochs)
+                ):
                     objective, score = self.task.solve_head()
                     break
                 rate, state.moments = rate / 2, {}
@@ -148,11 +151,18 @@ class Trainer:
         return state
 
     def _pass(
-        self, optimiser: torch.optim.Optimizer, generator: torch.Generator, objective: float
+        self,
+        optimiser: torch.optim.Optimizer,
+        generator: torch.Generator,
+        objective: float,
+        rate: float,
+        shares: Iterable[float],
     ) -> bool:
         """Make one pass, unless the loss soon shows that the rate is too high."""
         rise = 0.0
-        for loss in self.task.losses(generator):
+        for loss, share in zip(self.task.losses(generator), shares, strict=False):
+            for group in optimiser.param_groups:
+                group["lr"] = rate * share
             optimiser.zero_grad()
             loss.backward()
             rise += (loss.item() - rise) / _STEPS_TO_AVERAGE
@@ -167,8 +177,8 @@ class Trainer:
                     layer.constrain()
         return True
 
-    def _restore(self, state: State, optimiser: torch.optim.Optimizer, rate: float) -> None:
+    def _restore(self, state: State, optimiser: torch.optim.Optimizer) -> None:
         self.network.assign(state.parameters)
         self.task.head = state.head
-        groups = [g | {"lr": rate} for g in optimiser.state_dict()["param_groups"]]
+        groups = optimiser.state_dict()["param_groups"]
         optimiser.load_state_dict({"state": copy.deepcopy(state.moments), "param_groups": groups})

@@ -83,7 +83,7 @@ class CKN(CKNMixin, TransformerMixin, BaseEstimator):
         images, generator = as_images(X), seeded(self.random_state)
         # NumPy's idle threads would spin on the cores that PyTorch needs.
         with showing(self.progress), serial_blas():
-            layers = self._prepare(images, self.preprocessing)
+            layers = self._prepare(images, self.architecture, self.preprocessing)
             network = self._start(
                 layers,
                 self._maps(images),

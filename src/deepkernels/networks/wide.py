@@ -14,7 +14,7 @@ from deepkernels.architectures import Architecture
 from deepkernels.networks import hinge
 from deepkernels.networks.classifier import RIDGE, BaseCKNClassifier, Split
 from deepkernels.networks.dual import DualSolver
-from deepkernels.networks.estimator import CKNMixin, input_maps, new_stage
+from deepkernels.networks.estimator import COLOUR_PATCHES, CKNMixin, input_maps, new_stage
 from deepkernels.networks.feature_file import ROWS_IN_A_BLOCK, feature_file
 from deepkernels.networks.fused import product_type
 from deepkernels.networks.network import torch_device
@@ -27,7 +27,7 @@ from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.progress import each, note
 from deepkernels.solvers.problem import Problem
 
-_COLOUR_AND_SHAPE = ImagePreprocessor("whiten_patches", ridge=0.1, keep_mean=0.1), "shape_patches"
+_COLOUR_AND_SHAPE = COLOUR_PATCHES, "shape_patches"
 _POWER = 0.5
 _BATCH = ROWS_IN_A_BLOCK // 8
 
@@ -125,7 +125,7 @@ class WideCKNClassifier(BaseCKNClassifier):
             # The root and the unit length keep strong textures from outvoting faint ones.
             last = last.abs().pow_(self.power_).copysign_(last)
             levelled = functional.normalize(last - last.mean(dim=1, keepdim=True))
-            features = hinge.unit_features(levelled, self.architecture.readout)
+            features = hinge.unit_features(levelled, model.filters_.architecture.readout)
             found.append(features.view(len(images), -1, last.shape[1]))
         return found
 

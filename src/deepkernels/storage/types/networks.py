@@ -16,6 +16,10 @@ TYPES = {
         fitted=f"{CLASSIFIER} epochs_ filters_ history_ input_scale_ "
         "preprocessor_ regularization_ solution_",
     ),
+    "fast_ckn_classifier": Stored(
+        "networks.fast:FastCKNClassifier",
+        fitted=f"{CLASSIFIER} filters_ history_ input_scale_ mirror_ preprocessor_ solution_",
+    ),
     "wide_ckn_classifier": Stored(
         "networks.wide:WideCKNClassifier",
         fitted=f"{CLASSIFIER} filters_ input_scale_ others_ power_ "
