@@ -4,6 +4,7 @@ With `--device cuda`, it checks the GPU against the reference values and times i
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -170,6 +171,42 @@ def images(options):
         f"its products at {rate / 1e9:.0f} GFLOP/s",
         operations / rate,
     )
+    seconds, operations = training_step(pixels[:128])
+    work = "A training step of `supervised_ckn(5)`, 128 images"
+    yield compared(work, seconds, "its products", operations / rate)
+
+
+def training_step(pixels):
+    """Return the seconds and the matrix products' operations in a step of Mairal's rule."""
+    import torch
+
+    from deepkernels.networks import hinge, rules
+    from deepkernels.networks.network import as_maps
+
+    start = dk.CKN(dk.architectures.supervised_ckn(5), preprocessing="whiten_patches").fit(pixels)
+    network = start.filters_.network("cpu")
+    maps = as_maps(start.preprocessor_.transform(pixels), "cpu") / start.input_scale_
+    weights = [layer.weight.requires_grad_() for layer in network]
+    rule = rules.SphereDescent(1e-3, [torch.eye(weight[0].numel()) for weight in weights])
+    optimiser, head = rule.optimiser(network), torch.randn(9 * 128, 10)
+
+    def step():
+        optimiser.zero_grad()
+        margins = hinge.unit_features(network(maps), "flatten") @ head
+        hinge.losses(margins, torch.ones_like(margins)).mean().backward()
+        with torch.no_grad():
+            rule.direct(network)
+            optimiser.step()
+            for layer in network:
+                layer.constrain()
+
+    # A convolution and a projection, once forward and twice back. The input needs no gradient.
+    sizes = start.filters_.architecture.map_sizes((32, 32))
+    products = [
+        (math.prod(before) * weight.numel(), math.prod(after) * len(weight) ** 2)
+        for (before, after), weight in zip(sizes, weights, strict=True)
+    ]
+    return best_time(step, 8), 2 * len(pixels) * (3 * np.sum(products) - products[0][0])
 
 
 def cntk_of(count, side):

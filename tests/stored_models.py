@@ -60,6 +60,12 @@ def resumable(checkpoint):
     return dk.CKNClassifier(NETWORK, max_epochs=2, learn_alpha=True, checkpoint=checkpoint)
 
 
+def resumable_fast(checkpoint):
+    return dk.FastCKNClassifier(
+        NETWORK, epochs=2, mirror=True, precision="float32", checkpoint=checkpoint
+    )
+
+
 def resumable_resolver(checkpoint):
     network = dk.architectures.ckn([4], [3], [1])
     return dk.SuperResolver(network, max_epochs=1, batch_size=1, checkpoint=checkpoint)
@@ -127,7 +133,11 @@ def networks(folder, table, rows, images, **_):
     yield "images-ckn-2014", dk.CKN(NETWORK, approximation="gaussian").fit(images)
     supervised = resumable(folder / "training.checkpoint").fit(images, labels)
     yield "images-ckn-classifier", supervised.set_params(checkpoint=None)
-    yield "images-wide", dk.WideCKNClassifier(NETWORK, precision="float32").fit(images, labels)
+    wide = dk.WideCKNClassifier(NETWORK, precision="float32")
+    yield "images-wide-pair", wide.fit(images, labels)
+    yield "images-wide", wide.set_params(preprocessing="whiten_patches").fit(images, labels)
+    fast = resumable_fast(folder / "fast.checkpoint").fit(images, labels)
+    yield "images-fast", fast.set_params(checkpoint=None)
 
 
 def photo_tools(folder, images, **_):
@@ -153,7 +163,7 @@ def image_estimators(folder, images, **_):
                 dk.ImageClassifier(method, mirror=True).fit(images, labels),
             )
     yield "images-exact-regressor", dk.ImageRegressor("exact").fit(images, images.mean((1, 2, 3)))
-    with mock.patch("deepkernels.images.supervised.supervised_ckn", return_value=NETWORK):
+    with mock.patch("deepkernels.images.supervised.fast_ckn", return_value=NETWORK):
         yield "images-supervised-default", dk.ImageClassifier("supervised").fit(images, labels)
     backbone = tiny_backbone(folder / "backbone")
     yield "images-backbone", dk.ImageClassifier(backbone=backbone, grid=2).fit(images, labels)

@@ -6,13 +6,16 @@ from samples import narrow_image_networks, stripes, write_folder
 import deepkernels as dk
 from deepkernels.image_io import sizing
 from deepkernels.images import supervised
+from deepkernels.images.multiscale import MultiScale
+from deepkernels.images.planning import Plan
 
 METHODS = pytest.mark.parametrize("method", ["exact", "ckn"])
 
 
 @pytest.fixture(autouse=True)
 def _narrow(monkeypatch):
-    monkeypatch.setattr(supervised, "_EPOCHS", 1)
+    monkeypatch.setattr(supervised, "_MOST_EPOCHS", 4)
+    monkeypatch.setattr(supervised, "fast_ckn", lambda: dk.architectures.fast_ckn(8))
     with narrow_image_networks():
         yield
 
@@ -126,3 +129,50 @@ def test_twelve_bits_in_a_sixteen_bit_file_are_reported():
     images, labels = stripes()
     with pytest.warns(dk.DataWarning, match="one scale"):
         dk.ImageClassifier().fit(images, labels).predict(images.astype(np.uint16) * 16)
+
+
+@pytest.mark.parametrize(("is_spoiled", "kept"), [("ckn", "supervised"), ("supervised", "ckn")])
+@pytest.mark.filterwarnings("ignore::deepkernels.DataWarning")
+def test_with_many_images_the_better_of_two_methods_is_kept(monkeypatch, is_spoiled, kept):
+    images, labels = stripes(200, 24)
+    labels[::25] ^= 1
+    monkeypatch.setattr(supervised, "_LEAST_IMAGES", 200)
+    untrained, features, tried = supervised.untrained, MultiScale.features, []
+
+    def network(*arguments, **keywords):
+        tried.append(keywords["mirror"])
+        found = untrained(*arguments, **keywords)
+        return found.set_params(learning_rate=1e-9) if is_spoiled == "supervised" else found
+
+    monkeypatch.setattr(supervised, "untrained", network)
+    if is_spoiled == "ckn":
+        blank = lambda *given: {name: 0 * found for name, found in features(*given).items()}  # noqa: E731
+        monkeypatch.setattr(MultiScale, "features", blank)
+    model = dk.ImageClassifier(mirror=True, turn=False).fit(images, labels)
+    assert (model.method_, model.mirror_, tried) == (kept, True, [True])
+    assert model.score(*stripes(24, 24, seed=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "arguments", "expected"),
+    [
+        (4999, {}, False),
+        (5000, {}, True),
+        (5000, {"method": "ckn"}, False),
+        (5000, {"solver": "svm"}, False),
+        (5000, {"turn": True}, False),
+        (5000, {"size": 128}, False),
+    ],
+)
+def test_when_the_supervised_method_gets_a_trial(count, arguments, expected):
+    plan = Plan(dk.ImageClassifier(**arguments), np.full((count, 2), 200), 3, is_for_classes=True)
+    assert plan.may_train == expected
+
+
+def test_a_trained_networks_heat_map_turns_over_with_the_image():
+    images, labels = stripes(40, 32)
+    model = dk.ImageClassifier("supervised", mirror=True).fit(images, labels)
+    images[0, :, :16] = images[1, :, :16]
+    _, (upright, mirrored) = model.region_shares([images[0], images[0, :, ::-1]], np.ones(2, int))
+    assert upright[:, :16].sum() > upright[:, 16:].sum()
+    np.testing.assert_allclose(mirrored, upright[:, ::-1], atol=1e-3 * abs(upright).max())

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from sklearn.gaussian_process.kernels import RBF
-from stored_models import FIXTURES, outputs, resumable, resumable_resolver, stored_inputs
+from stored_models import (
+    FIXTURES,
+    outputs,
+    resumable,
+    resumable_fast,
+    resumable_resolver,
+    stored_inputs,
+)
 
 import deepkernels as dk
 from deepkernels.networks.training import Trainer
@@ -49,6 +56,11 @@ def test_a_stored_checkpoint_is_resumed(tmp_path, monkeypatch):
     np.testing.assert_array_equal(
         resumable(checkpoint).fit(images, np.arange(10) % 2).history_, stored.history_
     )
+    checkpoint = shutil.copy(FIXTURES / "v2/fast.checkpoint", tmp_path)
+    fast = resumable_fast(checkpoint).fit(
+        stored_inputs(FIXTURES / "v2")["images"], np.arange(10) % 2
+    )
+    np.testing.assert_array_equal(fast.history_, dk.load(FIXTURES / "v2/images-fast.dk").history_)
     checkpoint = shutil.copy(FIXTURES / "v1/upscaler.checkpoint", tmp_path)
     stored = dk.load(FIXTURES / "v1/images-upscaler.dk")
     np.testing.assert_array_equal(resumable_resolver(checkpoint).fit(images).head_, stored.head_)

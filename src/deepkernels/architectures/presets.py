@@ -15,7 +15,7 @@ _UNSUPERVISED = {
     "medium": ((256, 1024), (3, 3), (2, 6)),
     "large": ((512, 8192), (3, 2), (2, 6)),
     "paper": ((1024, 16384), (3, 2), (2, 6)),
-    "fast": ((64, 2048), (3, 2), (2, 4)),
+    "cpu": ((64, 2048), (3, 2), (2, 4)),
 }
 
 
@@ -105,7 +105,7 @@ def unsupervised_ckn(size: str = "small") -> Architecture:
 
     The published widths are (64, 256) for `"small"`, (256, 1024) for `"medium"`, (512, 8192) for
     `"large"` and (1024, 16384) for `"paper"`, with pools of 2 and 6. Mairal gives only the widths
-    of the last, so it takes the patches of `"large"`. `"fast"` is for `WideCKNClassifier` on a CPU:
+    of the last, so it takes the patches of `"large"`. `"cpu"` is ours, for `WideCKNClassifier`:
     (64, 2048) filters, and pools of 2 and 4.
     """
     check_choice("size", size, _UNSUPERVISED)

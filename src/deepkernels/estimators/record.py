@@ -103,6 +103,13 @@ class HeldOutRecord:
         gain, error = self._gain_in_squared_error()
         return bool(gain > _CLEAR_GAIN * error)
 
+    def beats(self, other: "HeldOutRecord") -> bool:
+        """Say whether the squared error is clearly below that of another model of these samples."""
+        # Where the other has no prediction, the two are level.
+        rival = np.where(other.is_scored[:, None], other.predictions, self.predictions)
+        gain, error = self._gain_in_squared_error(rival[self.is_scored])
+        return bool(gain > _CLEAR_GAIN * error)
+
     def evaluation(self) -> Evaluation:
         targets, predictions, weights = self.scored()
         truth = targets.argmax(axis=1) if self.task == "classes" else targets
@@ -147,13 +154,19 @@ class HeldOutRecord:
             else 0.0
         )
 
-    def _gain_in_squared_error(self) -> tuple[float, float]:
-        """Return the share of the baseline's squared error that is gone, and its standard error."""
+    def _gain_in_squared_error(self, rival: Array | None = None) -> tuple[float, float]:
+        """Return the share of a rival's squared error that is gone, and its standard error.
+
+        The rival's predictions are of the scored samples. By default they are the baseline's.
+        """
         targets, predictions, weights = self.scored()
         if self.class_weights is not None:
             weights = weights * (targets @ self.class_weights)
         mean = np.average(targets, axis=0, weights=weights) if weights.any() else 0
-        errors, spreads = (targets - predictions) ** 2, (targets - mean) ** 2
+        errors, spreads = (
+            (targets - predictions) ** 2,
+            (targets - (mean if rival is None else rival)) ** 2,
+        )
         scales = (
             reciprocal(weights @ spreads) if self.task == "values" else np.ones(targets.shape[1])
         )

@@ -71,8 +71,8 @@ class ImageEstimator(Scorer):
             raise InputError("A backbone has an exact head: omit method.")
         for name in "mirror", "turn", "shift":
             check_choice(name, getattr(self, name), ("auto", True, False))
-            if getattr(self, name) is True and self.method == "supervised":
-                raise InputError(f"{name}=True does not apply to the supervised method.")
+        if self.turn is True and self.method == "supervised":
+            raise InputError("turn=True does not apply to the supervised method.")
 
     @property
     def _placement(self) -> Placement:

@@ -11,10 +11,13 @@ from deepkernels.image_io.images import as_sources
 from deepkernels.images import supervised
 from deepkernels.images.base import ImageEstimator, Training
 from deepkernels.images.model import ImageModel
+from deepkernels.images.reading import Reading
 from deepkernels.runtime.errors import InputError, listed
 from deepkernels.runtime.files import PathLike
 from deepkernels.runtime.fitting import atomic_fit
-from deepkernels.runtime.progress import showing
+from deepkernels.runtime.progress import note, showing
+
+_NEGLIGIBLE_ERROR = 0.02  # As a share of the error of always naming the commonest class.
 
 
 class ImageClassifier(ImageEstimator, ScoringClassifier):
@@ -27,9 +30,9 @@ class ImageClassifier(ImageEstimator, ScoringClassifier):
     Args:
         method: Without a backbone: `"ckn"` for unsupervised CKNs at several scales; `"exact"` for a
             two-layer convolutional kernel, which needs no PyTorch; `"supervised"` for a trained
-            CKN. `"auto"` takes the second for a few tiny images or without PyTorch, the last for
-            very many images, and otherwise the first. With a backbone, `"exact"` keeps to its last
-            layer.
+            CKN. `"auto"` takes the second for a few tiny images or without PyTorch, and otherwise
+            the first. From 5,000 images on it also tries the last, and keeps it if it is clearly
+            better. With a backbone, `"exact"` keeps to its last layer.
         backbone: A pretrained ResNet, DINOv2 or ViT, by its name on the Hugging Face hub or as a
             folder. Its features get a CNTK head. `"facebook/dinov2-small"` is recommended.
         layer: The backbone's layer: `"conv1"` to `"conv5"` of a ResNet; of a transformer,
@@ -44,9 +47,10 @@ class ImageClassifier(ImageEstimator, ScoringClassifier):
             with sides in multiples of 8; for a backbone, to that square. With None, the CKN looks
             at every scale up to the images' own, and the exact and supervised methods at 32 pixels.
         mirror: Whether an image and its mirror image count as the same. `"auto"` does so only if
-            held-out error falls; for a backbone's features, never.
+            held-out error falls; for a backbone's features or `method="supervised"`, never.
         turn: Likewise, for its quarter turns.
-        shift: Likewise, for small shifts of the CKN's maps.
+        shift: Likewise, for small shifts of the CKN's maps. The supervised method trains on shifted
+            images unless this is False.
         class_weight: None, `"balanced"`, or a dict from class to weight.
         device: `"cpu"` or `"cuda"`.
         random_state: The seed of the CKNs.
@@ -125,18 +129,32 @@ class ImageClassifier(ImageEstimator, ScoringClassifier):
             if is_lost.any():
                 raise InputError(f"No image of {listed(self.classes_[is_lost])} can be read.")
             if self.method_ == "supervised":
-                self._fit_supervised(training)
+                self._adopt(self._trained_network(training, self.mirror is True), training)
                 return self
             weighed = weigh_classes(problem, self.classes_, self.class_weight)
             merged, fitted = self._fit_members(training, weighed)
-        self._finish(problem, merged, fitted.rows, fitted.held_out, positions=training.positions)
+            self._finish(
+                problem, merged, fitted.rows, fitted.held_out, positions=training.positions
+            )
+            if training.plan.may_train and self._leaves_room_for_training():
+                network = self._trained_network(training, self.mirror_)
+                if network.held_out_.beats(self.held_out_):
+                    self._adopt(network, training)
+                note(f"Kept method {self.method_}, by held-out error.")
         return self
 
-    def _fit_supervised(self, training: Training) -> None:
-        problem, reading = training.problem, self.profile_.reading
+    def _leaves_room_for_training(self) -> bool:
+        """A trained network knows no turns, and cannot clearly beat a model that hardly errs."""
+        record = self.held_out_
+        return not self.turn_ and 1 - record.score > _NEGLIGIBLE_ERROR * (1 - record.baseline)
+
+    def _trained_network(self, training: Training, mirror: bool) -> Any:
+        problem, shape = training.problem, training.plan.small_shape
         network = supervised.untrained(
             len(training.sources),
-            self.shape_,
+            shape,
+            mirror=mirror,
+            shift=bool(self.shift),
             class_weight=self.class_weight,
             device=self.device,
             random_state=self.random_state,
@@ -144,11 +162,18 @@ class ImageClassifier(ImageEstimator, ScoringClassifier):
         is_labels, units = problem.task == "labels", problem.holdout.units
         y = problem.targets if is_labels else self.classes_[problem.targets.argmax(axis=1)]
         groups = units if units is not None and np.ptp(units) else None
-        network.fit(reading(training.sources), y, problem.weights, groups=groups)
-        method, record = supervised.Supervised(reading, network), network.held_out_
-        self.model_, self.mirror_, self.turn_ = ImageModel([method], method.machine()), False, False
-        self.calibration_, self.held_out_score_ = network.calibration_, network.held_out_score_
-        self.held_out_ = replace(record, positions=training.positions[record.positions])
+        network.fit(Reading(shape)(training.sources), y, problem.weights, groups=groups)
+        record = network.held_out_
+        network.held_out_ = replace(record, positions=training.positions[record.positions])
+        return network
+
+    def _adopt(self, network: Any, training: Training) -> None:
+        self.method_, self.shape_ = "supervised", training.plan.small_shape
+        method = supervised.Supervised(Reading(self.shape_), network)
+        self.model_ = ImageModel([method], method.machine())
+        self.mirror_, self.turn_ = network.mirror_, False
+        self.calibration_, self.held_out_ = network.calibration_, network.held_out_
+        self.held_out_score_ = network.held_out_score_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -45,16 +45,24 @@ class Plan:
 
     @property
     def method(self) -> str:
-        settings, count = self.settings, len(self.sizes)
+        settings = self.settings
         if settings.backbone is not None:
             return "backbone"
         if settings.method != "auto":
             return settings.method
         if self._exact_is_cheap(2) or find_spec("torch") is None:
             return "exact"
-        is_free = self.is_for_classes and True not in (settings.mirror, settings.turn)
-        is_best = is_free and supervised.is_best(count, self._small_shape, settings.device)
-        return "supervised" if is_best else "ckn"
+        return "ckn"
+
+    @property
+    def may_train(self) -> bool:
+        """Whether the supervised method gets a trial after the first."""
+        settings = self.settings
+        is_free = (
+            settings.method == "auto" and settings.solver == "ridge" and settings.turn is not True
+        )
+        is_worth = supervised.is_worth_trying(len(self.sizes), self.small_shape)
+        return is_free and is_worth and self.is_for_classes and self.method == "ckn"
 
     @property
     def shape(self) -> Shape:
@@ -62,17 +70,17 @@ class Plan:
         if self.method == "backbone":
             side = self.settings.size or SIDE
             return side, side, self.channels
-        return self._ckn_shape if self.method == "ckn" else self._small_shape
+        return self._ckn_shape if self.method == "ckn" else self.small_shape
 
     @property
-    def _small_shape(self) -> Shape:
+    def small_shape(self) -> Shape:
         shapes = np.c_[self.sizes, np.full(len(self.sizes), self.channels)]
         return sizing.working_shape(shapes, self.settings.size)
 
     @property
     def _ckn_shape(self) -> Shape:
         if self.settings.size is not None:
-            return self._small_shape
+            return self.small_shape
         return *scales.finest_size(self.sizes), self.channels
 
     @property
@@ -82,7 +90,7 @@ class Plan:
         return scales.whole_scales(size) + tiles
 
     def _exact_is_cheap(self, poses: int) -> bool:
-        shape = self._small_shape
+        shape = self.small_shape
         return (
             math.prod(shape[:2]) <= _TINY_PIXELS
             and exact.expected_seconds(shape, len(self.sizes), poses) <= _EXACT_SECONDS
@@ -112,9 +120,11 @@ class Plan:
             seconds = scales.expected_seconds(count, self._scales)
         else:
             seconds = supervised.expected_seconds(count, shape)
-        duration = format_duration(seconds / thread_count(None))
-        time = f": roughly {duration}" if self.settings.device == "cpu" else ""
+        time = self._time(seconds)
         note(f"Method {method}, for {count:,} images at {shape[0]} x {shape[1]}{time}.")
+        if self.may_train:
+            time = self._time(supervised.expected_seconds(count, self.small_shape))
+            note(f"Then a trial of method supervised{time}. --method ckn goes without.")
         if method == "exact" and self.settings.method == "auto" and not self._exact_is_cheap(2):
             note("With the [vision] extra, a CKN would see finer detail, and be more accurate.")
         if count <= _FEW_IMAGES and np.median(self.sizes) >= _LARGE_SIDE:
@@ -122,6 +132,10 @@ class Plan:
                 "These are few, large images. If they are photographs, a pretrained "
                 f"backbone does far better: try --backbone {pretrained.RECOMMENDED}"
             )
+
+    def _time(self, seconds_of_a_core: float) -> str:
+        duration = format_duration(seconds_of_a_core / thread_count(None))
+        return f": roughly {duration}" if self.settings.device == "cpu" else ""
 
     def proposers(self, sources: Sequence[Source], placement: Placement) -> list[Proposer]:
         """Learn what needs no labels, from images in random order. The first is favoured."""

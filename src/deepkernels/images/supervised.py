@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from deepkernels.architectures import supervised_ckn
+from deepkernels.architectures import fast_ckn
 from deepkernels.estimators.machine import Machine
 from deepkernels.image_io.decoding import Source
 from deepkernels.image_io.images import Size
@@ -20,31 +20,36 @@ from deepkernels.solvers.solutions import Linear
 
 NAME = "supervised CKN"
 
-_EPOCHS = 50
-_SECONDS_A_PIXEL = 1.5e-5
-_IMAGES_WORTH_A_GPU = 20_000
+_LEAST_IMAGES, _MOST_PIXELS = 5000, 64 * 64  # For `"auto"` to try this method.
+_PIXELS_TO_TRAIN_ON = 150_000 * 32 * 32  # Over all epochs, which bounds the time.
+_LEAST_EPOCHS, _MOST_EPOCHS = 6, 30
+_SECONDS_A_PIXEL = 4e-6
 
 
-def is_best(count: int, shape: Shape, device: str) -> bool:
-    """Say whether `"auto"` takes this method."""
-    return count >= _IMAGES_WORTH_A_GPU and device != "cpu"
+def is_worth_trying(count: int, shape: Shape) -> bool:
+    return count >= _LEAST_IMAGES and shape[0] * shape[1] <= _MOST_PIXELS
+
+
+def epochs(count: int, shape: Shape) -> int:
+    affordable = _PIXELS_TO_TRAIN_ON // (count * shape[0] * shape[1])
+    return min(max(affordable, _LEAST_EPOCHS), _MOST_EPOCHS)
 
 
 def expected_seconds(count: int, shape: Shape) -> float:
-    """Return roughly how long one core needs for both runs."""
-    return 2 * _EPOCHS * count * shape[0] * shape[1] * _SECONDS_A_PIXEL
+    """Return roughly how long one core needs."""
+    return epochs(count, shape) * count * shape[0] * shape[1] * _SECONDS_A_PIXEL
 
 
 def untrained(count: int, shape: Shape, **arguments: Any) -> Any:
-    """Return the `CKNClassifier` for so many images of this shape."""
-    from deepkernels.networks.supervised import CKNClassifier
+    """Return the `FastCKNClassifier` for so many images of this shape."""
+    from deepkernels.networks.fast import FastCKNClassifier
 
-    return CKNClassifier(supervised_ckn(5), max_epochs=_EPOCHS, **arguments)
+    return FastCKNClassifier(fast_ckn(), epochs=epochs(count, shape), **arguments)
 
 
 @dataclass(frozen=True)
 class Supervised(Method):
-    """The features of a fitted `CKNClassifier`, on which its head is linear."""
+    """The features of a fitted CKN classifier, on which its head is linear."""
 
     reading: Reading
     classifier: Any

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +142,10 @@ class WideCKNClassifier(BaseCKNClassifier):
         if saved := checkpoint and checkpoint.read("networks"):
             networks = saved["fitted"]
         else:
-            networks = [self._network(stage, seed).fit(images) for stage in self._stages()]
+            ckn = partial(
+                CKN, self.architecture, ridge=RIDGE, device=self.device, random_state=seed
+            )
+            networks = [ckn(preprocessing=stage).fit(images) for stage in self._stages()]
             if checkpoint and path:
                 path.unlink(missing_ok=True)  # They would be those of other filters.
                 checkpoint.write("networks", {"fitted": networks})
@@ -163,14 +167,6 @@ class WideCKNClassifier(BaseCKNClassifier):
             )
         self._set_head(*whitening.folded_into(head))
         return split.validation, margins
-
-    def _network(self, stage: ImagePreprocessor, seed: int) -> CKN:
-        settings: dict[str, Any] = {
-            "device": self.device,
-            "random_state": seed,
-            "progress": self.progress,
-        }
-        return CKN(self.architecture, preprocessing=stage, ridge=RIDGE, **settings)
 
     def _solve(self, solver: DualSolver, split: Split, order: Array) -> tuple[hinge.Head, Tensor]:
         """Return the head of all samples, and the validation margins of the head without them."""
