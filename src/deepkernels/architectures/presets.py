@@ -86,7 +86,7 @@ def supervised_ckn(depth: int = 9, *, filters: int | None = None) -> Architectur
     return ckn(widths, (3, 1) * (depth // 2) + (3,), pools, sigma=0.5)
 
 
-def fast_ckn(filters: int = 32) -> Architecture:
+def fast_ckn(filters: int = 64) -> Architecture:
     """Return the network of `FastCKNClassifier`, for images of about 32 x 32 pixels.
 
     It has three 3 x 3 layers, of `filters` and then two and four times as many.

@@ -15,14 +15,17 @@ from deepkernels.networks.classifier import Split
 from deepkernels.networks.network import Maps, Network
 from deepkernels.runtime.arrays import Array
 
-_BATCH, _LEAST_BATCH, _LEAST_STEPS = 64, 16, 16
+_SMALLEST_BATCH, _USUAL_BATCH, _LARGEST_BATCH = 16, 64, 256
+_FEW_STEPS, _MANY_STEPS = 16, 160
 _SMOOTHING = 0.1
 _LEAST_VARIANCE = 1e-5  # Of a feature, over its mean square.
 _IMAGES_TO_MEASURE = 512
 
 
 def steps_in_an_epoch(count: int) -> int:
-    return max(math.ceil(count / _BATCH), min(_LEAST_STEPS, count // _LEAST_BATCH))
+    """Batches shrink where an epoch would have few steps, and grow where it would have many."""
+    steps = min(max(count / _USUAL_BATCH, _FEW_STEPS), _MANY_STEPS)
+    return max(1, round(min(max(steps, count / _LARGEST_BATCH), count / _SMALLEST_BATCH)))
 
 
 def add_head(network: Network, width: int, outputs: int) -> None:
