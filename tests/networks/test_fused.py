@@ -70,8 +70,9 @@ def test_an_interrupted_fit_goes_on_from_its_features(monkeypatch, tmp_path):
 def test_a_head_on_whitened_features_folds_into_one_on_plain_ones(rng):
     spreads = np.geomspace(1, 0.01, 6)
     features = [torch.tensor(1 + gain * spreads * rng.normal(size=(300, 4, 6))) for gain in (1, 9)]
-    whitening = Whitening.learn([features])
+    whitening = Whitening.learn(zip(*(part.split(100) for part in features), strict=True))
     rows = whitening(features)
+    assert rows.mean(dim=0).abs().max() < 1e-12
     for half in rows.chunk(2, dim=1):
         assert half.square().sum(dim=1).mean() == pytest.approx(0.5)
         deviations = half.reshape(-1, 6).std(dim=0)

@@ -185,3 +185,11 @@ def test_the_weights_move_towards_the_member_that_suits_the_metric(rng):
     held_out, problem = np.array([steady, mostly_exact]), Problem("values", y, np.ones(400))
     assert scoring.weigh(None, held_out, (), problem).weights[1] < 0.25
     assert scoring.weigh("neg_mean_absolute_error", held_out, (), problem).weights[1] > 0.6
+
+
+def test_only_a_table_past_the_exact_solver_gets_the_large_recipes(rng, monkeypatch):
+    table = table_of(rng.normal(size=(200, 3)), np.arange(200) % 2)
+    usual = recipes.recipes_for(table, fast=False, trees=True, everything=False)
+    monkeypatch.setattr(recipes, "is_past_exact", lambda count: count == 200)
+    large = recipes.recipes_for(table, fast=False, trees=True, everything=False)
+    assert [recipe.name for recipe in large if recipe not in usual] == ["NTK with learned scales"]

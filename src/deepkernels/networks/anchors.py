@@ -31,22 +31,16 @@ def directions(patches: Tensor) -> Tensor:
     return patches[is_clear].div_(lengths[is_clear, None])
 
 
-def spherical_kmeans(
-    points: Tensor, count: int, generator: torch.Generator, dtype: torch.dtype = torch.float32
-) -> Tensor:
-    """Return `count` unit centres for unit rows. If rows are too few, random centres fill up.
-
-    Rows are compared with centres in `dtype`.
-    """
+def spherical_kmeans(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Return `count` unit centres for unit rows. If rows are too few, random centres fill up."""
     centres = points[torch.randperm(len(points), generator=generator)[:count]]
     if len(points) <= count:
         extra = torch.randn(count - len(points), points.shape[1], generator=generator).to(points)
         return torch.cat([centres, functional.normalize(extra)])
     previous = -1.0
-    blocks = points.to(dtype).split(max(1, _SIMILARITIES_IN_A_BLOCK // count))
+    blocks = points.split(max(1, _SIMILARITIES_IN_A_BLOCK // count))
     for _ in range(_MOST_ITERATIONS):
-        rounded = centres.to(dtype)
-        nearest = [(block @ rounded.T).float().max(dim=1) for block in blocks]
+        nearest = [(block @ centres.T).max(dim=1) for block in blocks]
         fits, owners = (torch.cat(part) for part in zip(*nearest, strict=True))
         centres = torch.zeros_like(centres).index_add_(0, owners, points)
         empty = torch.nonzero(centres.norm(dim=1) < 1e-6)[:, 0]

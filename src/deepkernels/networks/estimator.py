@@ -112,13 +112,12 @@ class CKNMixin:
         patches: int | None = None,
         learn_alpha: bool = False,
         is_gaussian: bool = False,
-        dtype: torch.dtype = torch.float32,
     ) -> Network:
         kind, refine = (GaussianLayer, fit_to_pairs) if is_gaussian else (CKNLayer, None)
         network = build(layers, maps(np.arange(1)).shape[1], ridge, learn_alpha, kind)
         network.to(torch_device(self.device))
         oriented = self.preprocessor_.method == "gradient"
-        learn_anchors(network, maps, count, generator, patches, oriented, refine, dtype)
+        learn_anchors(network, maps, count, generator, patches, oriented, refine)
         return network
 
     def _read(self, X: Any) -> Array:

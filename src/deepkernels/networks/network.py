@@ -135,7 +135,6 @@ def learn_anchors(
     patches: int | None = None,
     oriented: bool = False,
     refine: Callable[[CKNLayer, Tensor, torch.Generator], None] | None = None,
-    dtype: torch.dtype = torch.float32,
 ) -> None:
     """Set each layer's filters by spherical k-means, from the input up.
 
@@ -154,7 +153,7 @@ def learn_anchors(
         centres = (
             anchors.orientations(filters)
             if is_fixed
-            else anchors.spherical_kmeans(points, filters, generator, dtype)
+            else anchors.spherical_kmeans(points, filters, generator)
         )
         with torch.no_grad():
             weight.copy_(centres.view_as(weight))

@@ -16,6 +16,28 @@ _POWER, _RIDGE = 0.3, 0.3  # A variance v, in units of their mean, is scaled by 
 _CELLS_A_FILTER, _LEAST_IMAGES = 8, 256
 
 
+class _Moments:
+    """Running sums of features (n, cells, filters), about a first batch's mean to spare digits."""
+
+    def __init__(self, first: Tensor) -> None:
+        self.count, self._origin = 0, first.mean(dim=0)
+        self._sums = torch.zeros_like(self._origin)
+        self._products = first.new_zeros(first.shape[2], first.shape[2])
+
+    def add(self, features: Tensor) -> None:
+        offsets = features - self._origin
+        self.count += len(features)
+        self._sums += offsets.sum(dim=0)
+        self._products.addmm_(offsets.flatten(0, 1).T, offsets.flatten(0, 1))
+
+    def mean(self) -> Tensor:
+        return self._origin + self._sums / self.count
+
+    def scatter(self) -> Tensor:
+        """Return the sum of the cells' covariance matrices."""
+        return (self._products - self._sums.T @ self._sums / self.count) / self.count
+
+
 @dataclass(frozen=True)
 class Whitening:
     """For each network, the mean (cells, filters) and a symmetric matrix that all cells share.
@@ -30,18 +52,16 @@ class Whitening:
     @classmethod
     def learn(cls, batches: Iterable[list[Tensor]]) -> "Whitening":
         """Learn from as many of the batches as it takes. They should be in random order."""
-        kept, count = [], 0
+        moments: list[_Moments] = []
         for batch in batches:
-            kept.append(batch)
-            count, (_, cells, filters) = count + len(batch[0]), batch[0].shape
-            if count >= max(_LEAST_IMAGES, _CELLS_A_FILTER * filters / cells):
+            moments = moments or list(map(_Moments, batch))
+            for sums, features in zip(moments, batch, strict=True):
+                sums.add(features)
+            _, cells, filters = batch[0].shape
+            if moments[0].count >= max(_LEAST_IMAGES, _CELLS_A_FILTER * filters / cells):
                 break
-        centres, matrices = [], []
-        for features in map(torch.cat, zip(*kept, strict=True)):
-            centres.append(features.mean(dim=0))
-            rows = features.sub_(centres[-1]).flatten(0, 1)
-            matrices.append(_matrix(rows.T @ rows / count) / math.sqrt(len(kept[0])))
-        return cls(centres, matrices)
+        matrices = [_matrix(sums.scatter()) / math.sqrt(len(moments)) for sums in moments]
+        return cls([sums.mean() for sums in moments], matrices)
 
     @property
     def width(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from deepkernels.kernels.base import mirror_upper_triangle
 from deepkernels.kernels.jit import compiled
 from deepkernels.kernels.simd import LANES, load, store, zero_for
 from deepkernels.runtime.arrays import Array, blocks
@@ -34,7 +35,7 @@ class MixtureKernel:
         if Y is None:
             for rows in blocks(len(X), 128):
                 matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
-                matrix[rows, rows] = np.triu(matrix[rows, rows]) + np.triu(matrix[rows, rows], 1).T
+                mirror_upper_triangle(matrix[rows, rows])
         return matrix
 
     def of(self, products: Array, r: Array, decay: Array) -> Array:
