@@ -20,14 +20,15 @@ from deepkernels.solvers.solutions import Linear
 
 NAME = "supervised CKN"
 
-_LEAST_IMAGES, _MOST_PIXELS = 5000, 64 * 64  # For `"auto"` to try this method.
+_LEAST_IMAGES, _MOST_PIXELS, _MOST_CHANNELS = 5000, 64 * 64, 16  # For `"auto"` to try this method.
 _PIXELS_TO_TRAIN_ON = 150_000 * 32 * 32  # Over all epochs, which bounds the time.
 _LEAST_EPOCHS, _MOST_EPOCHS = 6, 30
 _SECONDS_A_PIXEL = 4e-6
 
 
 def is_worth_trying(count: int, shape: Shape) -> bool:
-    return count >= _LEAST_IMAGES and shape[0] * shape[1] <= _MOST_PIXELS
+    is_small = shape[0] * shape[1] <= _MOST_PIXELS and shape[2] <= _MOST_CHANNELS
+    return count >= _LEAST_IMAGES and is_small
 
 
 def epochs(count: int, shape: Shape) -> int:

@@ -19,6 +19,7 @@ from deepkernels.networks.estimator import COLOUR_PATCHES, CKNMixin, input_maps,
 from deepkernels.networks.feature_file import ROWS_IN_A_BLOCK, feature_file
 from deepkernels.networks.fused import product_type
 from deepkernels.networks.network import torch_device
+from deepkernels.networks.training import Checkpoint
 from deepkernels.networks.unsupervised import CKN
 from deepkernels.networks.whitening import Whitening
 from deepkernels.preprocessing.stages import ImagePreprocessor
@@ -138,25 +139,13 @@ class WideCKNClassifier(BaseCKNClassifier):
     ) -> tuple[Array, Tensor]:
         seed, split = generator.initial_seed(), Split.of(problem)
         checkpoint = self._checkpoint("architecture preprocessing precision", images, problem, seed)
-        path = None if checkpoint is None else Path(f"{checkpoint.path}.features")
-        if saved := checkpoint and checkpoint.read("networks"):
-            networks = saved["fitted"]
-        else:
-            ckn = partial(
-                CKN, self.architecture, ridge=RIDGE, device=self.device, random_state=seed
-            )
-            networks = [ckn(preprocessing=stage).fit(images) for stage in self._stages()]
-            if checkpoint and path:
-                path.unlink(missing_ok=True)  # They would be those of other filters.
-                checkpoint.write("networks", {"fitted": networks})
-        first, *self.others_ = networks
-        self.preprocessor_, self.input_scale_ = first.preprocessor_, first.input_scale_
-        self.filters_, self.power_ = first.filters_, _POWER
+        self._learn_networks(images, checkpoint, seed)
         # The training samples come first, in random order, as the solver wants them.
         held_out = np.setdiff1d(split.validation, split.train)
         order = np.r_[np.random.default_rng(seed).permutation(split.train), held_out]
         cells = (self._cells(images[order[b]], self._dtype) for b in blocks(len(order), _BATCH))
         whitening = Whitening.learn(cells)
+        path = None if checkpoint is None else _features_beside(checkpoint)
         with feature_file(path, len(order), whitening.width) as features:
             missing = blocks(len(order), _BATCH)[math.ceil(features.rows_written / _BATCH) :]
             for block in each(missing, "Computing features"):
@@ -167,6 +156,19 @@ class WideCKNClassifier(BaseCKNClassifier):
             )
         self._set_head(*whitening.folded_into(head))
         return split.validation, margins
+
+    def _learn_networks(self, images: Array, checkpoint: Checkpoint | None, seed: int) -> None:
+        if saved := checkpoint and checkpoint.read("networks"):
+            networks = saved["fitted"]
+        else:
+            ckn = partial(CKN, ridge=RIDGE, device=self.device, random_state=seed)
+            networks = [ckn(self.architecture, preprocessing=s).fit(images) for s in self._stages()]
+            if checkpoint:
+                _features_beside(checkpoint).unlink(missing_ok=True)  # They are of other filters.
+                checkpoint.write("networks", {"fitted": networks})
+        first, *self.others_ = networks
+        self.preprocessor_, self.input_scale_ = first.preprocessor_, first.input_scale_
+        self.filters_, self.power_ = first.filters_, _POWER
 
     def _solve(self, solver: DualSolver, split: Split, order: Array) -> tuple[hinge.Head, Tensor]:
         """Return the head of all samples, and the validation margins of the head without them."""
@@ -183,3 +185,7 @@ class WideCKNClassifier(BaseCKNClassifier):
             solve, split.accuracy, count, self.regularization
         )
         return solver.solve(weights, self.regularization_), margins
+
+
+def _features_beside(checkpoint: Checkpoint) -> Path:
+    return Path(f"{checkpoint.path}.features")
