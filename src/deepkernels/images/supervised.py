@@ -23,7 +23,7 @@ NAME = "supervised CKN"
 _LEAST_IMAGES, _MOST_PIXELS, _MOST_CHANNELS = 5000, 64 * 64, 16  # For `"auto"` to try this method.
 _PIXELS_TO_TRAIN_ON = 150_000 * 32 * 32  # Over all epochs, which bounds the time.
 _LEAST_EPOCHS, _MOST_EPOCHS = 6, 30
-_SECONDS_A_PIXEL = 4e-6
+_SECONDS_A_PIXEL = 4.5e-6
 
 
 def is_worth_trying(count: int, shape: Shape) -> bool:
