@@ -163,10 +163,8 @@ class HeldOutRecord:
         if self.class_weights is not None:
             weights = weights * (targets @ self.class_weights)
         mean = np.average(targets, axis=0, weights=weights) if weights.any() else 0
-        errors, spreads = (
-            (targets - predictions) ** 2,
-            (targets - (mean if rival is None else rival)) ** 2,
-        )
+        errors = (targets - predictions) ** 2
+        spreads = (targets - (mean if rival is None else rival)) ** 2
         scales = (
             reciprocal(weights @ spreads) if self.task == "values" else np.ones(targets.shape[1])
         )

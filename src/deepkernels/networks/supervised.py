@@ -102,10 +102,8 @@ class CKNClassifier(BaseCKNClassifier):
         seed, count = generator.initial_seed(), len(images)
         names = "architecture preprocessing regularization learning_rate learn_alpha"
         checkpoint = self._checkpoint(names, images, problem, seed)
-        layers, maps = (
-            self._prepare(images, self.architecture, self.preprocessing),
-            self._kept_maps(images),
-        )
+        layers = self._prepare(images, self.architecture, self.preprocessing)
+        maps = self._kept_maps(images)
         network = self._start(layers, maps, count, generator, RIDGE, learn_alpha=self.learn_alpha)
         start = [parameter.detach().clone() for parameter in network.parameters()]
         patches = (

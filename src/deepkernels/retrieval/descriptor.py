@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepkernels.architectures import Architecture, Exponential, GaussianPool, Layer
 from deepkernels.image_io.images import to_unit_range
-from deepkernels.networks.estimator import seeded
-from deepkernels.networks.network import as_maps, torch_device
+from deepkernels.networks.estimator import input_maps, seeded
+from deepkernels.networks.network import torch_device
 from deepkernels.networks.unsupervised import CKN
 from deepkernels.preprocessing.stages import ImagePreprocessor
 from deepkernels.retrieval.projection import fit_projection
@@ -147,7 +147,7 @@ def describe_grid(descriptor: CKNDescriptor, image: Array, step: int) -> Array:
     cell = math.prod(pool.factor for pool in pools if isinstance(pool, GaussianPool))
     stride, (rows, columns, _) = max(1, int(step / cell)), _cells(ckn)
     with torch.no_grad():
-        maps = as_maps(ckn.preprocessor_.transform(image[None]), device).div_(ckn.input_scale_)
+        maps = input_maps(ckn, image[None], device)(np.arange(1))
         whole = ckn.filters_.network(device)(maps)[0].permute(1, 2, 0)
     windows = whole.unfold(0, rows, stride).unfold(1, columns, stride).permute(0, 1, 3, 4, 2)
     strips = windows.split(max(1, _VALUES_IN_A_BLOCK // windows[0].numel()))
